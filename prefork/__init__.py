@@ -1,0 +1,1 @@
+"""A pre-fork HTTP server, job runner and proxy."""
