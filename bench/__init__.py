@@ -1,0 +1,1 @@
+"""Measurements of prefork beside other servers. Linux only; all load goes to loopback."""
