@@ -1,0 +1,74 @@
+"""Arguments and results as JSON. What would not come back as it went in is refused, by name."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from prefork.jobs.errors import InvalidJob
+
+MAX_BYTES = 1 << 20
+"""For all of a job's arguments together, and for its result."""
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_UNFIT = (TypeError, ValueError, RecursionError)
+
+dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+
+
+def encode_arguments(task: str, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
+    """`names` are the task's positional parameters, for the error message."""
+    try:
+        text = _encode((args, kwargs))
+        _check_keys(args)
+        if kwargs:
+            _check_keys(kwargs)
+    except _UNFIT as error:
+        named = {names[n] if n < len(names) else f"#{n + 1}": value for n, value in enumerate(args)}
+        raise _blame(task, {**named, **kwargs}, error) from None
+    return text
+
+
+def encode_result(value: Any) -> str:
+    if value is None:
+        return "null"
+    try:
+        return _encode(value)
+    except _UNFIT as error:
+        raise InvalidJob(f"The task's result cannot be stored as JSON: {error}.") from None
+
+
+def clip(text: str, most: int) -> str:
+    """Text of bounded length that any store can hold. Both ends are kept, as a traceback needs."""
+    if len(text) > most:
+        text = f"{text[: most // 2]} … {text[-(most // 2) :]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _encode(value: Any) -> str:
+    text = dumps(value)
+    size = len(text) if text.isascii() else len(text.encode())
+    if size > MAX_BYTES:
+        raise ValueError(f"{size:,} bytes is over the limit of 1 MiB, so pass a path or an id instead")
+    return text
+
+
+def _check_keys(container: Any) -> None:
+    """JSON would silently turn {1: x} into {"1": x}."""
+    if isinstance(container, dict):
+        for key in container:
+            if not isinstance(key, str):
+                raise TypeError(f"the key {key!r} is not a string")
+        container = container.values()
+    for item in container:
+        if type(item) not in _SCALARS and isinstance(item, dict | list | tuple):
+            _check_keys(item)
+
+
+def _blame(task: str, arguments: dict[str, Any], error: Exception) -> InvalidJob:
+    for name, value in arguments.items():
+        try:
+            _encode(value)
+            _check_keys([value])
+        except _UNFIT as cause:
+            return InvalidJob(f"Argument '{name}' of {task} cannot be stored as JSON: {cause}.")
+    return InvalidJob(f"The arguments of {task} cannot be stored as JSON: {error}.")

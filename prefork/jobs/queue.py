@@ -1,0 +1,319 @@
+"""The queue: its tasks, and everything that can be asked of its jobs.
+
+Making one opens nothing, so it is safe at import, before a fork. It may be shared between threads.
+"""
+
+import inspect
+import math
+import time
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+
+from prefork.jobs.codec import clip
+from prefork.jobs.errors import InvalidJob, StoreError
+from prefork.jobs.execute import run_inline
+from prefork.jobs.job import RETRYABLE, Job
+from prefork.jobs.model import (
+    EVERY_TASK,
+    STATES,
+    Entry,
+    Event,
+    Filter,
+    Order,
+    State,
+    Throughput,
+    WorkerInfo,
+    is_id,
+)
+from prefork.jobs.rules import Seconds, at_least_one, seconds
+from prefork.jobs.stores import INLINE_URL, open_store, resolve_url, without_password
+from prefork.jobs.stores.base import BUCKET, CHUNK, HISTORY, LISTENING, Store
+from prefork.jobs.task import MAX_NAME, Options, Task
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+SEARCH_BUDGET = 0.04
+EVENT_POLL = 0.02
+
+
+class Page(NamedTuple):
+    """Jobs, newest first. Unless `cursor` is None there may be more, even after a short page."""
+
+    jobs: list[Job[Any]]
+    cursor: str | None
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
+
+
+class Queue:
+    """`url` defaults to PREFORK_JOBS_URL, and then to prefork-jobs.db in the current directory.
+
+    A host that has been silent for `lease` loses its jobs to the others. Finished jobs are kept for
+    `keep_for`, and no more than `keep_at_most` in each of the three final states.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        lease: Seconds = 15,
+        keep_for: Seconds = timedelta(days=7),
+        keep_at_most: int = 100_000,
+    ) -> None:
+        self.url = resolve_url(url)
+        self.lease = seconds("lease", lease, positive=True)
+        self.keep_for = seconds("keep_for", keep_for)
+        self.keep_at_most = at_least_one("keep_at_most", keep_at_most)
+        self.tasks: dict[str, Task[..., Any]] = {}
+
+    def __repr__(self) -> str:
+        return f"<Queue {self.location}>"
+
+    @property
+    def location(self) -> str:
+        """The URL, fit to be shown."""
+        return without_password(self.url)
+
+    @cached_property
+    def store(self) -> Store:
+        return open_store(self.url)
+
+    def close(self) -> None:
+        """Drop this process's connections. The queue makes new ones if it is used again."""
+        if "store" in vars(self):
+            self.store.close()
+
+    # Producing
+
+    @overload
+    def task(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
+    @overload
+    def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
+    @overload
+    def task(
+        self, /, *, name: str | None = None, concurrency: int | None = None, **options: Unpack[Options]
+    ) -> Decorator: ...
+    def task(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        name: str | None = None,
+        concurrency: int | None = None,
+        **options: Unpack[Options],
+    ) -> Any:
+        """Make a function a task. `concurrency` caps its running jobs over all workers on all hosts."""
+
+        def register(function: Callable[..., Any]) -> Task[..., Any]:
+            if not callable(function):
+                raise InvalidJob(f"@queue.task goes on a function. To name it, write name={function!r}.")
+            task: Task[..., Any] = Task(self, name or function.__name__, function, concurrency).options(
+                **options
+            )
+            other = self.tasks.get(task.name)
+            if other and _source(other.function) != _source(function):
+                raise InvalidJob(f"Two tasks are called '{task.name}'. Give one of them another with name=.")
+            self.tasks[task.name] = task
+            return task
+
+        return register if function is None else register(function)
+
+    def named(self, name: str) -> Task[..., Any]:
+        """A task by its name, for a producer that may not have its code."""
+        return self.tasks.get(name) or Task(self, name, None)
+
+    def enqueue(self, name: str, /, *args: Any, **kwargs: Any) -> Job[Any]:
+        return self.named(name).enqueue(*args, **kwargs)
+
+    def submit(self, order: Order, entries: Sequence[Entry]) -> list[Job[Any]]:
+        """Store jobs that a Task has checked."""
+        store = self.store
+        inline = self.url == INLINE_URL
+        if inline:
+            order = order._replace(delay=0.0, run_at=None)
+        jobs: list[Job[Any]] = []
+        for start in range(0, len(entries), CHUNK):
+            try:
+                jobs += [Job(store, record) for record in store.add(order, entries[start : start + CHUNK])]
+            except StoreError as error:
+                if not jobs:
+                    raise
+                raise StoreError(f"{error} The first {len(jobs):,} of the jobs were stored.") from error
+        if inline:
+            run_inline(store, self.tasks)
+            for job in jobs:
+                job.refresh()
+        return jobs
+
+    @contextmanager
+    def inline(self) -> Iterator[Self]:
+        """For tests: within the block, jobs are kept in memory and run during `enqueue`."""
+        url, store = self.url, vars(self).pop("store", None)
+        self.url = INLINE_URL
+        try:
+            yield self
+        finally:
+            self.url = url
+            vars(self).pop("store", None)
+            if store:
+                self.store = store
+
+    # Looking
+
+    def get(self, job_id: str) -> Job[Any] | None:
+        return self.get_many([job_id]).get(job_id)
+
+    async def aget(self, job_id: str) -> Job[Any] | None:
+        import asyncio
+
+        return await asyncio.to_thread(self.get, job_id)
+
+    def get_many(self, ids: Iterable[str]) -> dict[str, Job[Any]]:
+        """Those that exist, by id."""
+        store = self.store
+        return {record.id: Job(store, record) for chunk in _id_chunks(ids) for record in store.get(chunk)}
+
+    def page(
+        self,
+        state: State | None = None,
+        *,
+        task: str | None = None,
+        search: str | None = None,
+        cursor: str | None = None,
+        limit: int = 50,
+    ) -> Page:
+        """One page, in bounded time: a search that finds little returns early, with a cursor to go on from.
+
+        `search` is a job's id, or text in its task's name, arguments, unique key or error.
+        """
+        if state is not None and state not in STATES:
+            raise InvalidJob(f"{state!r} is not a state. Choose from {', '.join(STATES)}.")
+        if cursor is not None and not is_id(cursor):
+            raise InvalidJob("That cursor does not come from a page. Leave it out to start at the top.")
+        limit = min(at_least_one("limit", limit), CHUNK)
+        if search and cursor is None and (job := self.get(search)):
+            return Page([job] if state in (None, job.state) and task in (None, job.task) else [], None)
+        if task and not any(count for name, count in self.counts(task).items() if state in (None, name)):
+            return Page([], None)
+        where = Filter(state, task or None, clip(search, 10 * MAX_NAME) if search else None)
+        deadline = time.monotonic() + SEARCH_BUDGET
+        jobs: list[Job[Any]] = []
+        while True:
+            records, cursor = self.store.scan(where, cursor, limit - len(jobs))
+            jobs += [Job(self.store, record) for record in records]
+            if cursor is None or len(jobs) == limit or time.monotonic() > deadline:
+                return Page(jobs, cursor)
+
+    def jobs(
+        self, state: State | None = None, *, task: str | None = None, search: str | None = None
+    ) -> Iterator[Job[Any]]:
+        """Every match, newest first, fetched a page at a time."""
+        cursor = None
+        while True:
+            jobs, cursor = self.page(state, task=task, search=search, cursor=cursor, limit=200)
+            yield from jobs
+            if cursor is None:
+                return
+
+    def counts(self, task: str | None = None) -> dict[State, int]:
+        """Jobs in each state, of one task or of all."""
+        counts = dict.fromkeys(STATES, 0)
+        for name, state, count in self.store.counts():
+            if task in (None, name):
+                counts[state] += count
+        return counts
+
+    def counts_by_task(self) -> dict[str, dict[State, int]]:
+        tasks: dict[str, dict[State, int]] = {}
+        for name, state, count in sorted(self.store.counts()):
+            tasks.setdefault(name, dict.fromkeys(STATES, 0))[state] = count
+        return tasks
+
+    def throughput(self, span: Seconds = 600, step: Seconds = BUCKET) -> list[Throughput]:
+        """Jobs that ended in each step of the last `span`, oldest first. The last step is not over yet.
+
+        Steps are rounded up to a multiple of 5 s, and a day's worth is kept.
+        """
+        width = math.ceil(seconds("step", step, positive=True) / BUCKET) * BUCKET
+        steps = math.ceil(min(seconds("span", span, positive=True), HISTORY) / width)
+        now, buckets = self.store.throughput(min(steps * width, HISTORY))
+        sums = {(int(now) // width - back) * width: [0, 0] for back in reversed(range(steps))}
+        for bucket in buckets:
+            if pair := sums.get(bucket.time // width * width):
+                pair[0] += bucket.complete
+                pair[1] += bucket.failed
+        return [Throughput(start, *pair) for start, pair in sums.items()]
+
+    def workers(self) -> list[WorkerInfo]:
+        """The live workers on every host."""
+        return sorted(worker for worker in self.store.workers() if not worker.expired)
+
+    def events(self, timeout: Seconds | None = None) -> Iterator[Event]:
+        """What happens to any job, in any process, from this call on, for `timeout` or for ever."""
+        deadline = math.inf if timeout is None else time.monotonic() + seconds("timeout", timeout)
+        return _follow(self.store, self.store.listen(), deadline)
+
+    # Changing
+
+    def cancel(self, *ids: str) -> int:
+        """Cancel jobs, killing those that are running. Like `retry` and `remove`, returns how many."""
+        return sum(self.store.cancel(chunk) for chunk in _id_chunks(ids))
+
+    def retry(self, *ids: str) -> int:
+        """Queue finished or delayed jobs now, with all their attempts."""
+        return sum(self.store.retry(chunk, RETRYABLE) for chunk in _id_chunks(ids))
+
+    def remove(self, *ids: str) -> int:
+        """Delete jobs and their logs, killing those that are running."""
+        return sum(self.store.remove(chunk, STATES) for chunk in _id_chunks(ids))
+
+    def purge(self, state: State, *, task: str | None = None) -> int:
+        """Delete every job in a state."""
+        ids = (job.id for job in self.jobs(state, task=task))
+        return sum(self.store.remove(chunk, [state]) for chunk in _id_chunks(ids))
+
+    def pause(self, task: str | None = None) -> None:
+        """Start no more jobs, of one task or of any, on any host. Those that are running finish."""
+        self.store.set_paused(EVERY_TASK if task is None else self.named(task).name, True)
+
+    def resume(self, task: str | None = None) -> None:
+        """Undo the `pause` that had the same argument."""
+        self.store.set_paused(EVERY_TASK if task is None else self.named(task).name, False)
+
+    def paused(self) -> list[str]:
+        """The paused tasks, with "*" for the whole queue."""
+        return sorted(self.store.paused())
+
+
+def _id_chunks(ids: Iterable[str]) -> Iterator[list[str]]:
+    well_formed = (job_id for job_id in ids if isinstance(job_id, str) and is_id(job_id))
+    while chunk := list(dict.fromkeys(islice(well_formed, CHUNK))):
+        yield chunk
+
+
+def _source(function: Any) -> object:
+    """The same for a function in a script that is run as __main__ and also imported."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return (code.co_filename, code.co_qualname) if code else function
+
+
+def _follow(store: Store, cursor: str, deadline: float) -> Iterator[Event]:
+    renewed_at = time.monotonic()
+    while (now := time.monotonic()) < deadline:
+        if now - renewed_at > LISTENING / 10:
+            store.listen()
+            renewed_at = now
+        events, cursor = store.events(cursor)
+        yield from events
+        if not events:
+            time.sleep(EVENT_POLL)

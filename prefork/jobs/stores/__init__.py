@@ -1,0 +1,51 @@
+"""Picks a store by URL. A store's driver is imported only when that store is used."""
+
+import os
+
+from prefork.jobs.errors import StoreError
+from prefork.jobs.stores.base import Store
+
+DEFAULT_URL = "sqlite:///prefork-jobs.db"
+INLINE_URL = "inline://"
+_SQLITE = "sqlite:///"
+_REDIS = ("redis://", "rediss://", "unix://")
+
+
+def resolve_url(url: str | None) -> str:
+    """The URL to use, with a file's path made absolute so that a later chdir does not move it."""
+    url = url or os.environ.get("PREFORK_JOBS_URL") or DEFAULT_URL
+    url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
+    if url == _SQLITE + ":memory:":
+        raise StoreError(f"Workers cannot share a database in memory. For tests, use '{INLINE_URL}'.")
+    if url.startswith(_SQLITE) and url != _SQLITE:
+        return _SQLITE + os.path.abspath(url.removeprefix(_SQLITE))
+    if url.startswith(_REDIS) or url == INLINE_URL:
+        return url
+    raise StoreError(
+        f"'{without_password(url)}' is not a job store's URL. Use sqlite:///relative.db, "
+        "sqlite:////absolute.db or redis://HOST:PORT/DB."
+    )
+
+
+def without_password(url: str) -> str:
+    if url.startswith(_SQLITE):
+        return url
+    scheme, slashes, rest = url.rpartition("://")
+    return scheme + slashes + rest.rpartition("@")[2].partition("?")[0]
+
+
+def sqlite_path(url: str) -> str | None:
+    return url.removeprefix(_SQLITE) if url.startswith(_SQLITE) else None
+
+
+def open_store(url: str) -> Store:
+    """`url` comes from `resolve_url`. The store connects when it is first used."""
+    if not url.startswith(_REDIS):
+        from prefork.jobs.stores.sqlite.store import SqliteStore
+
+        return SqliteStore(sqlite_path(url))
+    try:
+        from prefork.jobs.stores.redis.store import RedisStore
+    except ModuleNotFoundError as error:
+        raise StoreError("Jobs on Redis need its client. Run: pip install 'prefork[redis]'") from error
+    return RedisStore(url, without_password(url))

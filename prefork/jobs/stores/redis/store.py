@@ -1,0 +1,170 @@
+"""Each change is one run of the Lua script beside this file; keys.lua describes what is stored."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from importlib.resources import files
+from typing import Any
+
+from redis.exceptions import NoScriptError
+
+from prefork.jobs.codec import dumps
+from prefork.jobs.errors import StoreError
+from prefork.jobs.model import (
+    EVERY_TASK,
+    Batch,
+    Claim,
+    Demand,
+    Entry,
+    Event,
+    Filter,
+    Lease,
+    Order,
+    Outcome,
+    Record,
+    State,
+    Throughput,
+    WorkerInfo,
+    new_secrets,
+)
+from prefork.jobs.stores import base
+from prefork.jobs.stores.base import CHUNK, POLL
+from prefork.jobs.stores.redis.link import Link, readable, socket_of
+
+_CONSTANTS = {
+    name: getattr(base, name) for name in ("CHUNK", "POLL", "BUCKET", "HISTORY", "EVENTS_KEPT", "LISTENING")
+}
+_SCRIPT = "".join(
+    [f"local {name} = {value!r}; " for name, value in (_CONSTANTS | {"EVERY_TASK": EVERY_TASK}).items()]
+    + [files(__package__).joinpath(f"{part}.lua").read_text() for part in ("keys", "work", "manage")]
+)
+_SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
+
+_NUMBERS = {"priority": int, "attempts": int} | dict.fromkeys(
+    ("run_at", "started_at", "finished_at", "progress"), float
+)
+
+
+class RedisStore:
+    def __init__(self, url: str, location: str) -> None:
+        self._link = Link(url, location)
+        self._prefix = self._link.prefix
+
+    def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
+        state, run_at, added = self._run("add", order, entries, new_secrets(len(entries)))
+        task, policy, priority, _, _ = order
+        run_at = float(run_at) if run_at else None
+        return [
+            Record(job, task, state, priority, policy, arguments, key, run_at)
+            if isinstance(job, str)
+            else _record(job)
+            for job, (arguments, key) in zip(added, entries, strict=True)
+        ]
+
+    def exchange(self, outcomes: Sequence[Outcome], demand: Demand | None = None) -> Batch:
+        rows, next_due = self._run("exchange", outcomes, demand)
+        claims = [Claim(row[0], demand.token, *row[1:]) for row in rows] if demand else []
+        return Batch(claims, None if next_due is False else next_due)
+
+    def wait(self, timeout: float, interrupt: int) -> None:
+        connection = self._link.send("BZPOPMIN", self._prefix + "bell", POLL)
+        server = socket_of(connection)
+        try:
+            ready = readable(min(timeout, POLL), server, interrupt)
+            if not ready and timeout < POLL:
+                # Redis looks at time-outs only ten times a second, so end the wait by ringing.
+                self._link.call("ZADD", self._prefix + "bell", 0, "ring")
+            ready = ready or readable(2 * POLL, server, interrupt)
+        except BaseException:
+            connection.disconnect()
+            raise
+        if server in ready:
+            self._link.receive(connection)
+        else:
+            connection.disconnect()
+
+    def report(self, claim: Claim, progress: float, message: str | None) -> None:
+        self._run("report", claim.id, claim.token, str(progress), message)
+
+    def append_log(self, claim: Claim, line: str, most: int) -> int:
+        return int(self._run("append_log", claim.id, claim.token, line, most))
+
+    def renew(self, leases: Sequence[Lease]) -> None:
+        self._run("renew", leases)
+
+    def held(self, worker: str) -> list[Claim]:
+        return [Claim(*row) for row in self._run("held", worker)]
+
+    def holds(self, claim: Claim) -> bool:
+        return bool(self._link.call("HGET", f"{self._prefix}job:{claim.id}", "token") == claim.token)
+
+    def leave(self, worker: str) -> None:
+        self._run("leave", worker)
+
+    def workers(self) -> list[WorkerInfo]:
+        return [WorkerInfo(*row) for row in self._run("workers")]
+
+    def tidy(self, keep_for: float, keep_at_most: int) -> bool:
+        return bool(self._run("tidy", keep_for, keep_at_most))
+
+    def cancel(self, ids: Sequence[str]) -> int:
+        return int(self._run("cancel", ids))
+
+    def retry(self, ids: Sequence[str], states: Sequence[State]) -> int:
+        return int(self._run("retry", ids, states))
+
+    def remove(self, ids: Sequence[str], states: Sequence[State]) -> int:
+        return int(self._run("remove", ids, states))
+
+    def set_paused(self, task: str, paused: bool) -> None:
+        self._run("set_paused", task, paused)
+
+    def paused(self) -> list[str]:
+        return list(self._link.call("SMEMBERS", self._prefix + "paused"))
+
+    def get(self, ids: Sequence[str]) -> list[Record]:
+        return [_record(row) for row in self._run("get", ids)]
+
+    def scan(self, where: Filter, before: str | None, most: int) -> tuple[list[Record], str | None]:
+        rows, cursor = self._run("scan", *where, before, most)
+        return [_record(row) for row in rows], cursor or None
+
+    def log(self, job_id: str, offset: int, most: int) -> list[str]:
+        return list(self._link.call("LRANGE", f"{self._prefix}log:{job_id}", offset, offset + most - 1))
+
+    def counts(self) -> list[tuple[str, State, int]]:
+        return [(task, state, count) for task, state, count in self._run("counts")]
+
+    def throughput(self, seconds: int) -> tuple[float, list[Throughput]]:
+        now, rows = self._run("throughput", seconds)
+        return now, [Throughput(*row) for row in rows]
+
+    def listen(self) -> str:
+        return str(self._run("listen"))
+
+    def events(self, cursor: str) -> tuple[list[Event], str]:
+        rows = self._link.call("XRANGE", self._prefix + "events", f"({cursor}", "+", "COUNT", CHUNK)
+        return [Event(*fields[1::2]) for _, fields in rows], rows[-1][0] if rows else cursor
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _run(self, operation: str, *values: object) -> Any:
+        """An empty list comes back as an empty dict, and None as False: Lua cannot tell them apart."""
+        arguments = (1, self._prefix, operation, dumps(values))
+        try:
+            reply = self._link.call("EVALSHA", _SHA, *arguments)
+        except StoreError as error:
+            if not isinstance(error.__cause__, NoScriptError):
+                raise
+            reply = self._link.call("EVAL", _SCRIPT, *arguments)
+        return json.loads(reply)
+
+
+def _record(row: list[str]) -> Record:
+    """From the id, followed by the job's hash as names and values in turn."""
+    fields: dict[str, Any] = dict(zip(row[1::2], row[2::2], strict=True))
+    fields.pop("token", None)
+    for name in _NUMBERS.keys() & fields.keys():
+        fields[name] = _NUMBERS[name](fields[name])
+    return Record(row[0], **fields)

@@ -1,0 +1,195 @@
+-- The life of a job: adding, claiming, reporting and settling. Follows keys.lua in one script.
+
+function op.add(order, entries, secrets)
+  local task, policy, priority, delay, run_at = unpack(order)
+  priority = string.format('%d', priority)
+  run_at = delay > 0 and now + delay or run_at ~= null and run_at
+  local state = run_at and run_at > now and 'delayed' or 'queued'
+  run_at = run_at and stamp(run_at)
+  local serial = math.max(clock[1] * 1e6 + clock[2], tonumber(meta[1]) or 0)
+  call('HSET', prefix .. 'meta', 'serial', string.format('%d', serial + #entries))
+  local added = {}
+  for n, entry in ipairs(entries) do
+    local key = entry[2] ~= null and entry[2]
+    local holder = key and call('HGET', prefix .. 'unique:' .. task, key)
+    if holder then
+      added[n] = record(holder)
+    else
+      local id = string.format('%014x', serial + n) .. secrets[n]
+      local job = JOB .. id
+      call('HSET', job, 'task', task, 'state', state, 'priority', priority, 'policy', policy, 'arguments', entry[1])
+      if run_at then call('HSET', job, 'run_at', run_at) end
+      if key then
+        call('HSET', job, 'unique', key)
+        call('HSET', prefix .. 'unique:' .. task, key, id)
+      end
+      move(id, task, false, state, state == 'queued' and priority or run_at)
+      added[n] = id
+    end
+  end
+  ring()
+  return { state, run_at, added }
+end
+
+local function settle(outcomes)
+  local ended, time = {}, stamp(now)
+  for _, outcome in ipairs(outcomes) do
+    local id, token, state, result, problem, traceback, delay, refund = unpack(outcome)
+    local job = JOB .. id
+    local holder, task, priority, key = unpack(call('HMGET', job, 'token', 'task', 'priority', 'unique'))
+    if holder == token then
+      if refund then
+        call('HDEL', job, 'token')
+        call('HSET', job, 'state', state)
+        call('HINCRBY', job, 'attempts', -1)
+      elseif state == 'complete' then
+        call('HDEL', job, 'token', 'error', 'traceback')
+        call('HSET', job, 'state', state, 'finished_at', time, 'progress', '100', 'result', result)
+      else
+        call('HDEL', job, 'token', 'traceback')
+        call('HSET', job, 'state', state, 'error', problem)
+        if traceback ~= null then call('HSET', job, 'traceback', traceback) end
+        if state == 'failed' then call('HSET', job, 'finished_at', time) end
+        if state == 'delayed' then call('HSET', job, 'run_at', stamp(now + delay)) end
+      end
+      if FINISHED[state] then
+        free_key(task, key)
+        ended[state] = (ended[state] or 0) + 1
+        move(id, task, 'active', state, time)
+      else
+        move(id, task, 'active', state, state == 'queued' and priority or stamp(now + delay), not refund and 'retrying')
+      end
+    end
+  end
+  commit()
+  for state, jobs in pairs(ended) do
+    local hour = prefix .. 'rate:' .. math.floor(now / 3600)
+    if call('HINCRBY', hour, math.floor(now / BUCKET) * BUCKET .. ':' .. state, jobs) == jobs then
+      call('EXPIRE', hour, HISTORY + 3600)
+    end
+  end
+end
+
+-- Queues the delayed jobs that are due, and returns the seconds until the next is.
+local function promote()
+  local timetable = prefix .. 'time:delayed'
+  local first = call('ZRANGE', timetable, '0', '0', 'WITHSCORES')[2]
+  if first and tonumber(first) <= now then
+    for _, id in ipairs(call('ZRANGEBYSCORE', timetable, '-inf', stamp(now), 'LIMIT', 0, CHUNK)) do
+      local task, priority = unpack(call('HMGET', JOB .. id, 'task', 'priority'))
+      call('HSET', JOB .. id, 'state', 'queued')
+      move(id, task, 'delayed', 'queued', priority)
+    end
+    commit()
+    first = call('ZRANGE', timetable, '0', '0', 'WITHSCORES')[2]
+  end
+  return first and math.max(0, first - now) or false
+end
+
+function op.renew(leases)
+  for _, lease in ipairs(leases) do
+    call('HSET', prefix .. 'workers', lease[1], lease[2])
+    call('HSET', prefix .. 'leases', lease[1], stamp(now + lease[3]))
+  end
+end
+
+-- Each task has a line of its own, so a million jobs that may not run cost nothing to pass over.
+local function open_lines(limits)
+  local lines, paused, places = {}, set_of(call('SMEMBERS', prefix .. 'paused')), {}
+  if paused[EVERY_TASK] then return lines end
+  if next(limits) then
+    for _, task in ipairs(call('HVALS', prefix .. 'places')) do places[task] = (places[task] or 0) + 1 end
+  end
+  for _, task in ipairs(call('HKEYS', prefix .. 'count:queued')) do
+    if not paused[task] and (places[task] or 0) < (limits[task] or math.huge) then
+      lines[#lines + 1] = { task = task, fetched = 0, rows = {}, at = 1 }
+    end
+  end
+  return lines
+end
+
+-- The line whose next job comes first. Lines are read in growing pieces.
+local function first_of(lines)
+  local best
+  for _, line in ipairs(lines) do
+    if line.at > #line.rows and line.fetched then
+      local piece = 2 + 3 * line.fetched
+      line.rows = call('ZRANGE', prefix .. 'line:' .. line.task, line.fetched, line.fetched + piece - 1, 'WITHSCORES')
+      line.at, line.fetched = 1, #line.rows == 2 * piece and line.fetched + piece
+    end
+    line.id, line.priority = line.rows[line.at], tonumber(line.rows[line.at + 1])
+    if line.id and (not best or line.priority < best.priority or line.priority == best.priority and line.id < best.id) then
+      best = line
+    end
+  end
+  return best
+end
+
+function op.exchange(outcomes, demand)
+  settle(outcomes)
+  if demand == null then
+    ring()
+    return { {}, false }
+  end
+  local lease, token, most, quick, limits = unpack(demand)
+  local next_due, claims, time = promote(), {}, stamp(now)
+  quick = set_of(quick)
+  call('HDEL', prefix .. 'places', lease[1])
+  local lines = open_lines(limits)
+  local line = first_of(lines)
+  while line and (#claims == 0 or #claims < most and quick[line.task] and quick[claims[1][2]]) do
+    local job = JOB .. line.id
+    local attempts, policy, arguments, progress = unpack(call('HMGET', job, 'attempts', 'policy', 'arguments', 'progress'))
+    attempts = attempts and tostring(attempts + 1) or '1'
+    call('HSET', job, 'state', 'active', 'attempts', attempts, 'token', token, 'worker', lease[1], 'started_at', time)
+    if progress then call('HDEL', job, 'progress', 'message') end
+    move(line.id, line.task, 'queued', 'active', false)
+    claims[#claims + 1] = { line.id, line.task, tonumber(attempts), policy, arguments }
+    line.at = line.at + 2
+    line = first_of(lines)
+  end
+  if #claims > 0 then
+    op.renew({ lease })
+    if limits[claims[1][2]] then call('HSET', prefix .. 'places', lease[1], claims[1][2]) end
+    -- Work is left over, or this worker will be too busy to watch the timetable.
+    if line or next_due and next_due < POLL then ring() end
+  end
+  return { claims, next_due }
+end
+
+function op.report(id, token, progress, message)
+  local holder, task = unpack(call('HMGET', JOB .. id, 'token', 'task'))
+  if holder ~= token then return end
+  call('HSET', JOB .. id, 'progress', progress)
+  if message ~= null then call('HSET', JOB .. id, 'message', message) end
+  announce('progress', id, task)
+end
+
+function op.append_log(id, token, line, most)
+  local log = prefix .. 'log:' .. id
+  if call('HGET', JOB .. id, 'token') ~= token or call('LLEN', log) >= most then return most end
+  return call('RPUSH', log, line)
+end
+
+function op.held(worker)
+  local claims = {}
+  for _, id in ipairs(call('ZRANGE', prefix .. 'state:active', 0, -1)) do
+    local job = call('HMGET', JOB .. id, 'worker', 'token', 'task', 'attempts', 'policy')
+    if job[1] == worker then claims[#claims + 1] = { id, job[2], job[3], tonumber(job[4]), job[5], '' } end
+  end
+  return claims
+end
+
+function op.leave(worker)
+  if #op.held(worker) > 0 then return end
+  for _, key in ipairs({ 'workers', 'leases', 'places' }) do call('HDEL', prefix .. key, worker) end
+  ring()
+end
+
+function op.workers()
+  local workers, rows = {}, call('HGETALL', prefix .. 'workers')
+  for n = 1, #rows, 2 do
+    workers[#workers + 1] = { rows[n], rows[n + 1], tonumber(call('HGET', prefix .. 'leases', rows[n])) < now }
+  end
+  return workers
+end

@@ -1,0 +1,209 @@
+"""Safe access to one SQLite file from many threads and processes.
+
+- No connection is open across a fork. SQLite tracks a file's locks per process, so a child that
+  inherits that record believes it has locks that it has not, and its commits are silently lost.
+- The file is opened only through SQLite: closing any other descriptor for it drops the locks.
+- A write takes the write lock at its start, where waiting for it cannot deadlock.
+- Reads have a connection of their own, so they never queue behind a thread that waits to write.
+"""
+
+import os
+import select
+import threading
+import time
+import weakref
+from importlib.resources import files
+from types import TracebackType
+
+import apsw
+
+from prefork.jobs.errors import StoreError
+from prefork.jobs.stores.base import FORMAT, newer_format
+
+LOCK_TIMEOUT = 10.0
+APPLICATION_ID = int.from_bytes(b"pfjq")
+
+
+class Gate:
+    """A connection and the right to use it."""
+
+    def __init__(self, path: str | None, begin: str) -> None:
+        self.lock = threading.RLock()
+        self._path = path
+        self._begin = begin
+        self._db: apsw.Connection | None = None
+        self._synced = True
+        self._give_up_at = 0.0
+        if path is not None:
+            with _forking:
+                _gates.add(self)
+
+    def open(self, *, sync: bool) -> apsw.Connection:
+        """Begin. Without `sync`, the commit survives any crash but that of the machine."""
+        self._give_up_at = time.monotonic() + LOCK_TIMEOUT
+        self.lock.acquire()
+        try:
+            db = self._db or self._connect()
+            if sync != self._synced:
+                db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}", can_cache=False)
+                self._synced = sync
+            db.execute(self._begin)
+        except BaseException as error:
+            self.finish(error)
+            raise
+        return db
+
+    def finish(self, error: BaseException | None) -> None:
+        try:
+            if error is None and self._db:
+                try:
+                    self._db.execute("COMMIT")
+                except apsw.Error as failure:
+                    error = failure
+            if error is not None and self._db and self._db.in_transaction:
+                self._db.execute("ROLLBACK")
+        finally:
+            self.lock.release()
+        if isinstance(error, apsw.Error):
+            raise StoreError(f"The job store {self._path} cannot be used: {_explain(error)}.") from error
+
+    def close(self) -> None:
+        with self.lock:
+            if self._db and self._path:
+                self._db.close()
+                self._db = None
+
+    def _connect(self) -> apsw.Connection:
+        db = apsw.Connection(self._path or ":memory:")
+        try:
+            db.set_busy_handler(self._keep_waiting)
+            db.execute("PRAGMA synchronous = FULL; PRAGMA cache_size = -16000")
+            db.pragma("journal_size_limit", 64 << 20)
+            if self._is_new(db):
+                self._create(db)
+        except BaseException:
+            db.close()
+            raise
+        self._db, self._synced = db, True
+        return db
+
+    def _is_new(self, db: apsw.Connection) -> bool:
+        owner, version, tables = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
+        ).get
+        if tables and owner != APPLICATION_ID:
+            raise StoreError(f"{self._path} is some other database. Give the jobs a file of their own.")
+        if version > FORMAT:
+            raise StoreError(newer_format(str(self._path), version))
+        return not tables
+
+    def _create(self, db: apsw.Connection) -> None:
+        # The switch to WAL upgrades a read lock, and so fails at once if another process is at it too.
+        tries = 0
+        while True:
+            try:
+                db.pragma("journal_mode", "wal")
+                break
+            except apsw.BusyError:
+                tries += 1
+                if not self._keep_waiting(tries):
+                    raise
+        db.execute("BEGIN IMMEDIATE")
+        if self._is_new(db):
+            db.execute(files(__package__).joinpath("schema.sql").read_text())
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}")
+        db.execute("COMMIT")
+
+    def _keep_waiting(self, tries: int) -> bool:
+        # SQLite's own handler soon sleeps 100 ms at a time, hundreds of times as long as a write takes.
+        time.sleep(0.0001 if tries < 50 else 0.002)
+        return time.monotonic() < self._give_up_at
+
+
+class Transaction:
+    """A reusable way through a gate: each `with` block is one transaction."""
+
+    def __init__(self, gate: Gate, *, sync: bool = True) -> None:
+        self.gate = gate
+        self._sync = sync
+
+    def __enter__(self) -> apsw.Connection:
+        return self.gate.open(sync=self._sync)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.gate.finish(error)
+
+
+class Bell:
+    """Wakes one idle worker, through a named pipe beside the file, which containers can share too.
+
+    A ring that nobody hears stays in the pipe, so none is lost between a worker's last look and its
+    sleep. The worker that wakes takes all rings, and rings again if it leaves work behind.
+    """
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._fd: int | None = None
+
+    def ring(self) -> None:
+        try:
+            os.write(self._fd or self._open(), b"!")
+        except OSError:
+            # The pipe is full of rings, or out of reach. The job is stored, and the slow poll finds it.
+            pass
+
+    def wait(self, timeout: float, interrupt: int) -> None:
+        try:
+            fd = self._fd or self._open()
+        except OSError as error:
+            raise StoreError(f"The pipe {self._path} cannot be used: {error.strerror}.") from error
+        poller = select.poll()
+        poller.register(fd, select.POLLIN)
+        poller.register(interrupt, select.POLLIN)
+        deadline = time.monotonic() + timeout
+        while [ready for ready, _ in poller.poll(max(0, deadline - time.monotonic()) * 1000)] == [fd]:
+            try:
+                os.read(fd, 1 << 16)
+                return
+            except BlockingIOError:
+                continue
+
+    def _open(self) -> int:
+        try:
+            os.mkfifo(self._path)
+        except FileExistsError:
+            pass
+        # Open at both ends, the pipe never blocks an open, reads as ended or raises SIGPIPE.
+        self._fd = fd = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
+        weakref.finalize(self, os.close, fd).atexit = False
+        return fd
+
+
+def _explain(error: apsw.Error) -> str:
+    if isinstance(error, apsw.BusyError):
+        return f"another process has held its write lock for {LOCK_TIMEOUT:g} s"
+    if isinstance(error, apsw.CantOpenError | apsw.ReadOnlyError):
+        return f"{error}. Check that its directory exists and is writable, or set PREFORK_JOBS_URL"
+    return str(error)
+
+
+_gates: weakref.WeakSet[Gate] = weakref.WeakSet()
+_forking = threading.RLock()
+_shut: list[Gate] = []
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for gate in _gates:
+        gate.lock.acquire()
+        _shut.append(gate)
+        gate.close()
+
+
+def _after_fork() -> None:
+    while _shut:
+        _shut.pop().lock.release()
+    _forking.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
