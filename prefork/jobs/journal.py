@@ -22,8 +22,8 @@ class Progress(NamedTuple):
 
 
 class Journal:
-    def __init__(self, fd: int | None = None) -> None:
-        self.fd = os.memfd_create("prefork-journal") if fd is None else fd
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
         self._size = 0
 
     def start(self, claims: list[Claim]) -> None:

@@ -12,7 +12,7 @@ import os
 import select
 import socket
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from itertools import count
 from typing import Any, Protocol
 
@@ -73,10 +73,10 @@ class Outage:
 
 
 class Runner:
-    def __init__(self, queue: Queue, origin: str, observer: Observer) -> None:
+    def __init__(self, queue: Queue, origin: str, journal: Journal, observer: Observer) -> None:
         self._pid = os.getpid()
         self.lease = Lease(f"{socket.gethostname()}:{self._pid}:{os.urandom(4).hex()}", origin, queue.lease)
-        self.journal = Journal()
+        self._journal = journal
         self._queue = queue
         self._store = queue.store
         self._observer = observer
@@ -85,12 +85,13 @@ class Runner:
         self._loop = asyncio.Runner()
         self._tokens = (f"{self.lease.worker[-8:]}.{number}" for number in count())
         self._stopping = False
-        self._interrupt = os.eventfd(0)
+        self._interrupt, self._interrupter = os.pipe()
 
     def stop(self) -> None:
         """Finish the running job and take no other. Safe from a signal handler or another thread."""
-        self._stopping = True
-        os.eventfd_write(self._interrupt, 1)
+        if not self._stopping:
+            self._stopping = True
+            os.write(self._interrupter, b"!")
 
     def run(self) -> None:
         outcomes: list[Outcome] = []
@@ -120,8 +121,8 @@ class Runner:
         return Demand(self.lease, next(self._tokens), self._pace.most, self._pace.quick(limits), limits)
 
     def _work(self, claims: list[Claim]) -> list[Outcome]:
-        journal, observer, tasks = self.journal, self._observer, self._queue.tasks
-        clock: Callable[[], float] = time.monotonic
+        journal, observer, tasks = self._journal, self._observer, self._queue.tasks
+        clock = time.monotonic
         outcomes: list[Outcome] = []
         start = began = clock()
         journal.start(claims)

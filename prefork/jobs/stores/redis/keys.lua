@@ -1,4 +1,4 @@
--- Format 1. KEYS[1] is the prefix of these keys, ARGV[1] an operation and ARGV[2] its JSON arguments.
+-- Format 1. KEYS[1] is the prefix of these keys. Both scripts begin with this file.
 --
 --   job:ID        hash    the fields of a Record, and `token` while it is active
 --   log:ID        list
@@ -18,9 +18,6 @@
 
 local call, prefix, null = redis.call, KEYS[1], cjson.null
 local JOB = prefix .. 'job:'
-local FINISHED = { complete = true, failed = true, cancelled = true }
-local STATES = { 'queued', 'delayed', 'active', 'complete', 'failed', 'cancelled' }
-local SCAN = 1000
 
 local clock = call('TIME')
 local now = clock[1] + clock[2] / 1e6
@@ -84,15 +81,3 @@ local function record(id)
   table.insert(row, 1, id)
   return row
 end
-
-local function set_of(list)
-  local set = {}
-  for _, item in ipairs(list) do set[item] = true end
-  return set
-end
-
-local function free_key(task, key)
-  if key then call('HDEL', prefix .. 'unique:' .. task, key) end
-end
-
-local op = {}

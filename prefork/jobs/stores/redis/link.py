@@ -12,6 +12,7 @@ import time
 import weakref
 from typing import Any
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
@@ -49,7 +50,8 @@ class Link:
         """Returns the connection, to be given to `receive` or disconnected."""
         try:
             connection = self._take()
-            connection.send_command(*command, check_health=False)
+            packed = hiredis.pack_command(command)  # type: ignore[arg-type]
+            connection.send_packed_command([packed], check_health=False)
         except redis.RedisError as error:
             raise self._failure(error) from error
         return connection

@@ -1,4 +1,7 @@
--- What people and retention do to jobs, and how they look at them. Ends the script.
+-- What people and retention do to jobs, and how they look at them. Follows work.lua in one script.
+
+local STATES = { 'queued', 'delayed', 'active', 'complete', 'failed', 'cancelled' }
+local SCAN = 1000
 
 -- Calls `change` for each job that is in one of the states, and counts those that it does not decline.
 local function each(ids, states, change)
@@ -121,6 +124,7 @@ function op.listen()
   return last and last[1] or '0-0'
 end
 
+-- ARGV[1] is an operation, and ARGV[2] its arguments as JSON.
 local reply = op[ARGV[1]](unpack(cjson.decode(ARGV[2])))
 commit()
 return cjson.encode(reply or false)

@@ -1,4 +1,4 @@
-"""Each change is one run of the Lua script beside this file; keys.lua describes what is stored."""
+"""Each change is one run of a Lua script beside this file; keys.lua describes what is stored."""
 
 import hashlib
 import json
@@ -31,14 +31,21 @@ from prefork.jobs.stores import base
 from prefork.jobs.stores.base import CHUNK, POLL
 from prefork.jobs.stores.redis.link import Link, readable, socket_of
 
-_CONSTANTS = {
-    name: getattr(base, name) for name in ("CHUNK", "POLL", "BUCKET", "HISTORY", "EVENTS_KEPT", "LISTENING")
-}
-_SCRIPT = "".join(
-    [f"local {name} = {value!r}; " for name, value in (_CONSTANTS | {"EVERY_TASK": EVERY_TASK}).items()]
-    + [files(__package__).joinpath(f"{part}.lua").read_text() for part in ("keys", "work", "manage")]
-)
-_SHA = hashlib.sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
+
+class Script:
+    """keys.lua and the named parts, after the constants that they share with Python."""
+
+    def __init__(self, *parts: str) -> None:
+        names = ("CHUNK", "POLL", "BUCKET", "HISTORY", "EVENTS_KEPT", "LISTENING")
+        constants = {name: getattr(base, name) for name in names} | {"EVERY_TASK": EVERY_TASK}
+        self.source = "".join(
+            [f"local {name} = {value!r}; " for name, value in constants.items()]
+            + [files(__package__).joinpath(f"{part}.lua").read_text() for part in ("keys", *parts)]
+        )
+        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
+
+
+_ADD, _REST = Script("add"), Script("work", "manage")
 
 _NUMBERS = {"priority": int, "attempts": int} | dict.fromkeys(
     ("run_at", "started_at", "finished_at", "progress"), float
@@ -51,9 +58,12 @@ class RedisStore:
         self._prefix = self._link.prefix
 
     def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
-        state, run_at, added = self._run("add", order, entries, new_secrets(len(entries)))
-        task, policy, priority, _, _ = order
-        run_at = float(run_at) if run_at else None
+        task, policy, priority, delay, run_at = order
+        values: list[str | float] = [task, policy, priority, delay or "", "" if run_at is None else run_at]
+        for secret, (arguments, key) in zip(new_secrets(len(entries)), entries, strict=True):
+            values += (secret, arguments, key or "")
+        state, due, *added = self._evaluate(_ADD, *values)
+        run_at = float(due) if due else None
         return [
             Record(job, task, state, priority, policy, arguments, key, run_at)
             if isinstance(job, str)
@@ -151,14 +161,15 @@ class RedisStore:
 
     def _run(self, operation: str, *values: object) -> Any:
         """An empty list comes back as an empty dict, and None as False: Lua cannot tell them apart."""
-        arguments = (1, self._prefix, operation, dumps(values))
+        return json.loads(self._evaluate(_REST, operation, dumps(values)))
+
+    def _evaluate(self, script: Script, *values: str | float) -> Any:
         try:
-            reply = self._link.call("EVALSHA", _SHA, *arguments)
+            return self._link.call("EVALSHA", script.sha, "1", self._prefix, *values)
         except StoreError as error:
             if not isinstance(error.__cause__, NoScriptError):
                 raise
-            reply = self._link.call("EVAL", _SCRIPT, *arguments)
-        return json.loads(reply)
+        return self._link.call("EVAL", script.source, "1", self._prefix, *values)
 
 
 def _record(row: list[str]) -> Record:

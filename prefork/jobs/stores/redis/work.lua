@@ -1,34 +1,32 @@
--- The life of a job: adding, claiming, reporting and settling. Follows keys.lua in one script.
+-- What workers and keepers do: claiming, reporting, settling and leases.
 
-function op.add(order, entries, secrets)
-  local task, policy, priority, delay, run_at = unpack(order)
-  priority = string.format('%d', priority)
-  run_at = delay > 0 and now + delay or run_at ~= null and run_at
-  local state = run_at and run_at > now and 'delayed' or 'queued'
-  run_at = run_at and stamp(run_at)
-  local serial = math.max(clock[1] * 1e6 + clock[2], tonumber(meta[1]) or 0)
-  call('HSET', prefix .. 'meta', 'serial', string.format('%d', serial + #entries))
-  local added = {}
-  for n, entry in ipairs(entries) do
-    local key = entry[2] ~= null and entry[2]
-    local holder = key and call('HGET', prefix .. 'unique:' .. task, key)
-    if holder then
-      added[n] = record(holder)
-    else
-      local id = string.format('%014x', serial + n) .. secrets[n]
-      local job = JOB .. id
-      call('HSET', job, 'task', task, 'state', state, 'priority', priority, 'policy', policy, 'arguments', entry[1])
-      if run_at then call('HSET', job, 'run_at', run_at) end
-      if key then
-        call('HSET', job, 'unique', key)
-        call('HSET', prefix .. 'unique:' .. task, key, id)
-      end
-      move(id, task, false, state, state == 'queued' and priority or run_at)
-      added[n] = id
+local op = {}
+local FINISHED = { complete = true, failed = true, cancelled = true }
+
+local function set_of(list)
+  local set = {}
+  for _, item in ipairs(list) do set[item] = true end
+  return set
+end
+
+local function free_key(task, key)
+  if key then call('HDEL', prefix .. 'unique:' .. task, key) end
+end
+
+-- Queues the delayed jobs that are due, and returns the seconds until the next is.
+local function promote()
+  local timetable = prefix .. 'time:delayed'
+  local first = call('ZRANGE', timetable, '0', '0', 'WITHSCORES')[2]
+  if first and tonumber(first) <= now then
+    for _, id in ipairs(call('ZRANGEBYSCORE', timetable, '-inf', stamp(now), 'LIMIT', 0, CHUNK)) do
+      local task, priority = unpack(call('HMGET', JOB .. id, 'task', 'priority'))
+      call('HSET', JOB .. id, 'state', 'queued')
+      move(id, task, 'delayed', 'queued', priority)
     end
+    commit()
+    first = call('ZRANGE', timetable, '0', '0', 'WITHSCORES')[2]
   end
-  ring()
-  return { state, run_at, added }
+  return first and math.max(0, first - now) or false
 end
 
 local function settle(outcomes)
@@ -68,22 +66,6 @@ local function settle(outcomes)
       call('EXPIRE', hour, HISTORY + 3600)
     end
   end
-end
-
--- Queues the delayed jobs that are due, and returns the seconds until the next is.
-local function promote()
-  local timetable = prefix .. 'time:delayed'
-  local first = call('ZRANGE', timetable, '0', '0', 'WITHSCORES')[2]
-  if first and tonumber(first) <= now then
-    for _, id in ipairs(call('ZRANGEBYSCORE', timetable, '-inf', stamp(now), 'LIMIT', 0, CHUNK)) do
-      local task, priority = unpack(call('HMGET', JOB .. id, 'task', 'priority'))
-      call('HSET', JOB .. id, 'state', 'queued')
-      move(id, task, 'delayed', 'queued', priority)
-    end
-    commit()
-    first = call('ZRANGE', timetable, '0', '0', 'WITHSCORES')[2]
-  end
-  return first and math.max(0, first - now) or false
 end
 
 function op.renew(leases)

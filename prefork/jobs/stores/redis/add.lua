@@ -1,0 +1,33 @@
+-- Adds jobs. It is a script of its own, since Redis defines all of a script's functions on each run.
+-- ARGV has the order, then each job's secret, arguments and unique key. '' stands for none.
+-- The reply has the state and the time due, then each job's id, or the record that has its key.
+
+local task, policy, priority, delay, run_at = unpack(ARGV, 1, 5)
+run_at = delay ~= '' and stamp(now + delay) or run_at ~= '' and stamp(run_at)
+local state = run_at and tonumber(run_at) > now and 'delayed' or 'queued'
+local serial = math.max(clock[1] * 1e6 + clock[2], tonumber(meta[1]) or 0)
+call('HSET', prefix .. 'meta', 'serial', string.format('%d', serial + (#ARGV - 5) / 3))
+
+local reply = { state, run_at }
+for n = 6, #ARGV, 3 do
+  local key = ARGV[n + 2] ~= '' and ARGV[n + 2]
+  local holder = key and call('HGET', prefix .. 'unique:' .. task, key)
+  serial = serial + 1
+  if holder then
+    reply[#reply + 1] = record(holder)
+  else
+    local id = string.format('%014x%s', serial, ARGV[n])
+    local job = JOB .. id
+    call('HSET', job, 'task', task, 'state', state, 'priority', priority, 'policy', policy, 'arguments', ARGV[n + 1])
+    if run_at then call('HSET', job, 'run_at', run_at) end
+    if key then
+      call('HSET', job, 'unique', key)
+      call('HSET', prefix .. 'unique:' .. task, key, id)
+    end
+    move(id, task, false, state, state == 'queued' and priority or run_at)
+    reply[#reply + 1] = id
+  end
+end
+commit()
+ring()
+return reply
