@@ -1,0 +1,45 @@
+"""prefork with its default settings."""
+
+import os
+import time
+from collections.abc import Callable
+
+from bench.jobs.apps import WORKERS
+from prefork.jobs import Queue
+
+queue = Queue(os.environ["BENCH_STORE"])
+
+WORK = ["-m", "prefork", "work", f"{__name__}:queue", "--workers", WORKERS]
+
+
+@queue.task
+def echo(number: int) -> int:
+    return number
+
+
+@queue.task
+def lag(sent: float) -> float:
+    return time.monotonic() - sent
+
+
+@queue.task
+def nap(number: int) -> int:
+    """Runs of quick jobs, which are batched, between slower ones, which are not."""
+    time.sleep(0.004 if number % 20 < 10 else 0)
+    return number
+
+
+def enqueue(number: int) -> object:
+    return echo.enqueue(number)
+
+
+def enqueue_bulk(count: int) -> object:
+    return echo.enqueue_many((number,) for number in range(count))
+
+
+def results_stored() -> int:
+    return queue.counts()["complete"]
+
+
+def enqueue_lag() -> Callable[[], float]:
+    return lag.enqueue(time.monotonic()).wait
