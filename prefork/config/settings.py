@@ -1,0 +1,148 @@
+"""Every setting, declared once. Flags, environment variables, TOML keys and the docs all derive from here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from prefork.config import values as v
+
+ALL = ("serve", "work", "proxy")
+HTTP = ("serve", "proxy")
+APPS = ("serve", "work")
+SERVE = ("serve",)
+PROXY = ("proxy",)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    default: str | None  # as a user would type it
+    read: Callable[[object], Any]
+    metavar: str  # empty for a switch
+    help: str
+    commands: tuple[str, ...] = ALL
+    short: str = ""
+    separator: str = ""  # makes it repeatable, and divides the items in an environment variable
+    fixed: bool = False  # a reload cannot change it
+
+    def convert(self, value: object) -> Any:
+        if not self.separator:
+            return None if value is None else self.read(value)
+        items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        pieces = (piece for item in items for piece in v.text(item).split(self.separator))
+        return tuple(self.read(piece) for piece in pieces if piece.strip())
+
+
+def _setting(*facts: Any, **more: Any) -> Any:
+    declaration = Declaration(*facts, **more)
+    return field(default=declaration.convert(declaration.default), metadata={"declaration": declaration})
+
+
+# fmt: off
+@dataclass(frozen=True)
+class Settings:
+    app: str | None = _setting(None, v.text, "MODULE:NAME", "What to run, if the command line does not say.", ())
+    config: str | None = _setting(
+        None, v.text, "FILE", "The settings file, in place of prefork.toml or pyproject.toml.", short="-c", fixed=True)
+    chdir: str | None = _setting(
+        None, v.text, "DIR", "Run from this directory. If it is a symlink, each reload follows it anew.", fixed=True)
+    interface: str = _setting(
+        "auto", v.choice("auto", "handler", "async-handler", "wsgi", "asgi"), "KIND",
+        "The kind of app: auto, handler, async-handler, wsgi or asgi.", SERVE)
+    workers: int | None = _setting(
+        "auto", v.workers, "N", "Worker processes; auto is one for each usable CPU.", short="-w")
+    threads: int = _setting(
+        "1", v.count(1, 256), "N", "Threads in each worker, for synchronous apps that wait on I/O.", SERVE)
+    preload: bool = _setting(
+        "off", v.switch, "", "Import the app once and fork workers from it, so that they share memory.", APPS)
+    reload: bool = _setting("off", v.switch, "", "Reload when source files change.", APPS, fixed=True)
+    reload_check: str | None = _setting(
+        None, v.url, "/PATH", "Each worker of a new release must answer this with 2xx before it gets traffic.", SERVE)
+
+    bind: tuple[str, ...] = _setting(
+        "127.0.0.1:8000", v.address, "ADDRESS", "HOST:PORT, [::1]:PORT, unix:PATH or fd:N; port 0 picks one.",
+        HTTP, short="-b", separator=",", fixed=True)
+    certfile: str | None = _setting(None, v.text, "FILE", "Serve TLS with this PEM certificate chain.", HTTP)
+    keyfile: str | None = _setting(None, v.text, "FILE", "Its private key, if that is in a file of its own.", HTTP)
+    trusted_proxy: tuple[str, ...] = _setting(
+        "127.0.0.0/8,::1,unix", v.network, "CIDR",
+        "Believe X-Forwarded-For and X-Forwarded-Proto from here: a network, unix, * or none.", HTTP, separator=",")
+    root_path: str = _setting("", v.url_prefix, "/PATH", "The prefix that a proxy in front strips from URLs.", SERVE)
+    allow_header: tuple[str, ...] = _setting(
+        None, v.text, "NAME", "Show this header to a WSGI app although its name has an underscore.",
+        SERVE, separator=",")
+    static: tuple[str, ...] = _setting(
+        None, v.mount("/static=DIR"), "/URL=DIR", "Serve the files in DIR under /URL.", HTTP, separator=";")
+
+    timeout: float = _setting(
+        "30s", v.duration, "TIME",
+        "Longest that a synchronous call may run without output, or an event loop stay blocked; 0 for no limit.", HTTP)
+    graceful_timeout: float = _setting("30s", v.duration, "TIME", "Longest that a worker may take to drain.")
+    boot_timeout: float = _setting("60s", v.positive_duration, "TIME", "Longest that a worker may take to start.")
+    keep_alive: float = _setting(
+        "75s", v.duration, "TIME", "Longest that a connection may sit idle; 0 closes each after one request.", HTTP)
+    client_timeout: float = _setting(
+        "30s", v.positive_duration, "TIME",
+        "Longest that a request head may take, or a body stay under 500 bytes a second either way.", HTTP)
+    drain_delay: float = _setting(
+        "0", v.duration, "TIME", "On stop, go on serving for this long while /readyz fails.", HTTP)
+
+    max_body: int = _setting("1G", v.size, "SIZE", "Larger request bodies get 413; 0 for no limit.", HTTP)
+    max_spill: int = _setting(
+        "4G", v.size, "SIZE", "Cap on the temporary files that all workers keep for slow clients; 0 for none.", HTTP)
+    max_queue: int = _setting(
+        "1024", v.count(1, 1_000_000), "N", "Requests that may wait for a worker; the excess gets 503.", HTTP)
+    max_requests: int = _setting(
+        "off", v.count(0, 10**15), "N", "Recycle a worker after this many requests or jobs.")
+    max_memory: int = _setting("off", v.size, "SIZE", "Recycle a worker whose private memory passes this.")
+    max_age: float = _setting("off", v.duration, "TIME", "Recycle a worker that has run this long.")
+
+    ws_max_size: int = _setting("16M", v.size, "SIZE", "Largest WebSocket message; 0 for no limit.", SERVE)
+    ws_ping_interval: float = _setting(
+        "20s", v.duration, "TIME", "Ping a quiet WebSocket after this long, and drop it after as long again.", SERVE)
+    ws_compression: bool = _setting("on", v.switch, "", "Accept permessage-deflate on WebSockets.", SERVE)
+
+    jobs: str | None = _setting(None, v.text, "MODULE:NAME", "Also run this queue's jobs.", SERVE, fixed=True)
+    job_workers: int | None = _setting("auto", v.workers, "N", "Processes that run jobs.", SERVE)
+    jobs_path: str | None = _setting(
+        None, v.url_prefix, "/PATH", "Answer for each job's state, events and cancellation under this path.", SERVE)
+
+    register: str | None = _setting(
+        None, v.text, "NAME", "Announce this server to the registry under NAME.", SERVE, fixed=True)
+    registry: str | None = _setting(
+        None, v.text, "WHERE", "A directory, or consul://HOST:PORT; by default a private directory.", HTTP, fixed=True)
+    advertise: str | None = _setting(
+        None, v.text, "HOST[:PORT]", "The address to announce, if not the bound one.", SERVE, fixed=True)
+    route: tuple[str, ...] = _setting(
+        None, v.mount("/api=SERVICE or /api=HOST:PORT,HOST:PORT"), "/PREFIX=TO",
+        "Send paths under /PREFIX to a service, or to a list of addresses.", PROXY, separator=";")
+    balance: str = _setting(
+        "least-busy", v.choice("least-busy", "round-robin"), "HOW", "least-busy or round-robin.", PROXY)
+    backend_timeout: float = _setting(
+        "60s", v.positive_duration, "TIME", "Longest that a backend may take to begin its answer.", PROXY)
+
+    control: str | None = _setting(
+        None, v.text, "PATH", "The control socket; by default a private one, found from the directory.", fixed=True)
+    admin: str | None = _setting(
+        None, v.address, "HOST:PORT", "Serve /healthz, /readyz, /metrics and the dashboard here.", fixed=True)
+    admin_token: str | None = _setting(
+        None, v.text, "TOKEN", "The dashboard's password, needed on an address that is not loopback.", APPS)
+    access_log: bool = _setting("off", v.switch, "", "Log each request.", HTTP)
+    log_format: str = _setting("text", v.choice("text", "json"), "FORMAT", "text or json.", fixed=True)
+    log_level: str = _setting(
+        "info", v.choice("debug", "info", "warning", "error", "critical"), "LEVEL",
+        "debug, info, warning, error or critical.", fixed=True)
+    pid: str | None = _setting(None, v.text, "FILE", "Write the master's pid here.", fixed=True)
+    user: str | None = _setting(None, v.text, "NAME", "Run workers as this user.", fixed=True)
+    group: str | None = _setting(None, v.text, "NAME", "Run workers in this group.", fixed=True)
+# fmt: on
+
+
+DECLARATIONS: dict[str, Declaration] = {each.name: each.metadata["declaration"] for each in fields(Settings)}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def variable(name: str) -> str:
+    return "PREFORK_" + name.upper()

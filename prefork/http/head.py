@@ -1,0 +1,167 @@
+"""A request's head. llhttp judges its syntax; the rules that llhttp leaves to a server are here.
+
+Clients repeat themselves, so a head shares its `Fields` with the one before it on the same connection when
+their header lines are identical. Neither is ever changed, except for `memo`, where the one adapter that serves
+the connection keeps what it derived.
+"""
+
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+
+from prefork.http.errors import BadMessage
+from prefork.http.memo import Memo
+
+Header = tuple[bytes, bytes]
+
+CHUNKED = -1
+
+_HOST = re.compile(rb"(?:\[[\w:.%]+\]|[\w.~!$&'()*+,;=%-]*)(?::\d*)?").fullmatch
+_ABSOLUTE = re.compile(rb"(?i:https?)://([^/?#]+)/?(.*)").fullmatch
+_VERSIONS = {b"HTTP/1.1": "1.1", b"HTTP/1.0": "1.0"}
+_DECISIVE = frozenset({b"content-length", b"transfer-encoding", b"connection", b"expect"})
+
+# The only lines that are remembered across connections: they repeat, and hold no secrets.
+COMMON = frozenset(
+    b"""accept accept-charset accept-encoding accept-language cache-control connection content-length
+    content-type dnt expect host origin pragma priority sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform
+    sec-fetch-dest sec-fetch-mode sec-fetch-site sec-fetch-user sec-gpc te transfer-encoding upgrade
+    upgrade-insecure-requests user-agent x-forwarded-host x-forwarded-port x-forwarded-proto
+    x-requested-with""".split()  # noqa: SIM905
+)
+
+
+def _split_line(line: bytes) -> tuple[Header, bool]:
+    name, _, value = line.partition(b":")
+    name = name.lower()
+    value = value.strip(b" \t")
+    if name == b"host" and not _HOST(value):
+        raise BadMessage(400, "The Host header is not a host name.")
+    return (name, value), name in COMMON and len(line) < 256
+
+
+_header_from_line = Memo(_split_line).__getitem__
+
+
+def tokens(value: bytes) -> list[bytes]:
+    """The items of a comma-separated header, in lower case."""
+    return [token.strip(b" \t") for token in value.lower().split(b",")]
+
+
+class Fields:
+    """The header lines, and what they decide."""
+
+    __slots__ = ("block", "by_name", "connection", "expects", "headers", "length", "memo")
+
+    def __init__(self, block: bytes) -> None:
+        self.block = block
+        self.headers: list[Header] = [*map(_header_from_line, block.split(b"\r\n"))] if block else []
+        self.by_name = by_name = dict(self.headers)  # with repeated headers joined
+        self.memo: Any = None
+        self.length = 0  # of the body, or CHUNKED
+        self.connection: list[bytes] | tuple[()] = ()
+        self.expects = False  # 100-continue
+        if len(by_name) != len(self.headers):
+            self._join_repeats()
+        if not _DECISIVE.isdisjoint(by_name):
+            self._decide()
+
+    def _join_repeats(self) -> None:
+        values: dict[bytes, list[bytes]] = {}
+        for name, value in self.headers:
+            values.setdefault(name, []).append(value)
+        if len(values.get(b"host", ())) > 1:
+            raise BadMessage(400, "There is more than one Host header.")
+        for name, each in values.items():
+            self.by_name[name] = (b"; " if name == b"cookie" else b", ").join(each)
+
+    def _decide(self) -> None:
+        by_name = self.by_name
+        if b"connection" in by_name:
+            value = by_name[b"connection"]
+            self.connection = [value] if value in (b"keep-alive", b"close") else tokens(value)
+        if b"transfer-encoding" in by_name:
+            codings = tokens(by_name[b"transfer-encoding"])
+            if codings[-1] != b"chunked" or b"content-length" in by_name:
+                raise BadMessage(400, "The length of the body is ambiguous.")
+            if len(codings) > 1:
+                raise BadMessage(501, "The only transfer coding understood is chunked.")
+            self.length = CHUNKED
+        elif b"content-length" in by_name:
+            digits = by_name[b"content-length"]
+            if not digits.isdigit() or len(digits) > 20:
+                raise BadMessage(400, "Content-Length is not a number.")
+            self.length = int(digits)
+        if b"expect" in by_name:
+            if by_name[b"expect"].lower() != b"100-continue":
+                raise BadMessage(417, "The only expectation understood is 100-continue.")
+            self.expects = True
+
+
+class Head:
+    __slots__ = ("fields", "keep_alive", "line", "memo", "method", "query", "raw_path", "usual", "version")
+
+    def __init__(self, raw: bytes, previous: Fields | None = None) -> None:
+        """Parse a whole head, from the request line through the blank line."""
+        check_syntax(HttpRequestParser(None), raw)
+        line, _, block = raw[:-4].partition(b"\r\n")
+        try:
+            method, target, protocol = line.split(b" ")
+            self.version = version = _VERSIONS[protocol]
+        except ValueError:
+            raise BadMessage(400, "The request line is malformed.") from None
+        except KeyError:
+            raise BadMessage(505, "Only HTTP/1.0 and HTTP/1.1 are spoken here.") from None
+        fields = previous if previous is not None and previous.block == block else Fields(block)
+        if version == "1.1":
+            if b"host" not in fields.by_name:
+                raise BadMessage(400, "There is no Host header.")
+            self.keep_alive = b"close" not in fields.connection
+        elif fields.length == CHUNKED:
+            raise BadMessage(400, "HTTP/1.0 has no chunked bodies.")
+        else:
+            self.keep_alive = b"keep-alive" in fields.connection and b"close" not in fields.connection
+        if target[0] != 47 or method == b"CONNECT":  # 47 is "/"
+            target, fields = _other_target(method, target, fields)
+        self.line = line
+        self.method = method.decode()
+        self.raw_path, _, self.query = target.partition(b"?")
+        self.fields = fields
+        self.usual = version == "1.1" and method != b"HEAD"  # its response needs no special framing
+        self.memo: Any = None
+
+    def path(self, encoding: str = "utf-8") -> str:
+        path = self.raw_path.decode("latin-1")
+        return unquote(path, encoding) if "%" in path else path
+
+    @property
+    def upgrade(self) -> bytes | None:
+        """The protocol that the client asks to switch to, in lower case."""
+        fields = self.fields
+        if b"upgrade" in fields.connection and self.version == "1.1" and not fields.length:
+            return fields.by_name.get(b"upgrade", b"").lower() or None
+        return None
+
+
+def _other_target(method: bytes, target: bytes, fields: Fields) -> tuple[bytes, Fields]:
+    if method == b"CONNECT":
+        raise BadMessage(501, "CONNECT is not supported.")
+    if target == b"*" and method == b"OPTIONS":
+        return target, fields
+    if not (url := _ABSOLUTE(target)):
+        raise BadMessage(400, "The request target is neither a path nor an http URL.")
+    # RFC 9112, 3.2.2: the host in a full URL replaces the Host header.
+    others = (b"%b: %b" % header for header in fields.headers if header[0] != b"host")
+    return b"/" + url[2], Fields(b"\r\n".join((b"host: " + url[1], *others)))
+
+
+def check_syntax(parser: HttpRequestParser, data: bytes) -> None:
+    """Feed `parser` the next bytes of a head."""
+    try:
+        parser.feed_data(data)
+    except HttpParserUpgrade:
+        pass  # Whether to switch protocols is the app's choice; until then the request is an ordinary one.
+    except HttpParserError:
+        raise BadMessage(400, "The request is not valid HTTP.") from None

@@ -1,0 +1,190 @@
+"""JSON messages, with descriptors attached, between two processes. Each is an object with an "op".
+
+A frame is a length, a count of descriptors, and the JSON. Nothing here blocks except the `wait_` methods, which
+the master never calls.
+"""
+
+import json
+import os
+import select
+import socket
+import struct
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from prefork.errors import PreforkError
+from prefork.process import descriptors
+from prefork.process.poller import READ, WRITE
+from prefork.process.reactor import Reactor
+
+Message = dict[str, Any]
+
+PROTOCOL = 1  # Raise it when a master could no longer drive a template of this version, or the other way round.
+MAX_MESSAGE = 64 << 20
+_HEADER = struct.Struct("=IH")
+_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+class Channel:
+    def __init__(self, sock: socket.socket) -> None:
+        sock.setblocking(False)
+        self.sock = sock
+        self.ended = False  # the other side has gone, or has stopped making sense
+        self.unsent = 0  # bytes
+        self._outgoing: deque[tuple[memoryview, Sequence[int]]] = deque()
+        self._incoming = bytearray()
+        self._fds: list[int] = []
+
+    def fileno(self) -> int:
+        return self.sock.fileno()
+
+    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
+        """Queue a message and send what the socket will take. Closes `fds` once they have gone."""
+        body = _encode(message).encode()
+        if len(body) > MAX_MESSAGE:
+            raise PreforkError(f"The message takes {len(body)} bytes as JSON; the limit is {MAX_MESSAGE >> 20}M.")
+        self._outgoing.append((memoryview(_HEADER.pack(len(body), len(fds)) + body), fds))
+        self.unsent += _HEADER.size + len(body)
+        if len(self._outgoing) == 1:
+            self.flush()
+
+    def flush(self) -> None:
+        while self._outgoing:
+            data, fds = self._outgoing[0]
+            try:
+                sent = self.sock.sendmsg([data], descriptors.pack(fds))
+            except OSError as error:
+                if error.errno in descriptors.TRY_LATER:
+                    return
+                sent = len(data)  # The other side has gone; `receive` will say so.
+            descriptors.close_all(fds)
+            self.unsent -= sent
+            if sent < len(data):
+                self._outgoing[0] = (data[sent:], ())
+                return
+            self._outgoing.popleft()
+
+    def receive(self) -> list[Message]:
+        """The messages that one read completes. Descriptors arrive in a message's "fds"."""
+        try:
+            data, ancillary, _, _ = self.sock.recvmsg(1 << 18, descriptors.ROOM_FOR_MANY, descriptors.RECEIVE_FLAGS)
+        except BlockingIOError:
+            return []
+        except OSError:
+            data, ancillary = b"", []
+        self.ended |= not data
+        self._fds += descriptors.unpack(ancillary)
+        self._incoming += data
+        messages = []
+        try:
+            while (message := self._next_message()) is not None:
+                messages.append(message)
+        except (ValueError, RecursionError):
+            self.ended = True
+        return messages
+
+    def _next_message(self) -> Message | None:
+        if len(self._incoming) < _HEADER.size:
+            return None
+        size, fd_count = _HEADER.unpack_from(self._incoming)
+        if size > MAX_MESSAGE:
+            raise ValueError("frame too large")
+        end = _HEADER.size + size
+        if len(self._incoming) < end:
+            return None
+        message = json.loads(self._incoming[_HEADER.size : end])
+        del self._incoming[:end]
+        if not (isinstance(message, dict) and isinstance(message.get("op"), str)):
+            raise ValueError("not a message")
+        if fd_count:
+            message["fds"], self._fds = self._fds[:fd_count], self._fds[fd_count:]
+        return message
+
+    def wait_sent(self) -> None:
+        while self.unsent:
+            self._wait(select.POLLOUT, None)
+            self.flush()
+
+    def wait_messages(self, timeout: float | None = None) -> list[Message]:
+        """Like `receive`, but first wait for bytes to arrive."""
+        self._wait(select.POLLIN, timeout)
+        return self.receive()
+
+    def _wait(self, event: int, timeout: float | None) -> None:
+        poll = select.poll()
+        poll.register(self.sock, event)
+        poll.poll(None if timeout is None else timeout * 1000)
+
+    def close(self) -> None:
+        self.ended = True
+        for fd in (*self._fds, *(fd for _, fds in self._outgoing for fd in fds)):
+            os.close(fd)
+        self._fds.clear()
+        self._outgoing.clear()
+        self.unsent = 0
+        self.sock.close()
+
+
+class Link:
+    """A channel driven by a reactor: messages arrive as calls, and sending never waits."""
+
+    def __init__(
+        self,
+        reactor: Reactor,
+        sock: socket.socket,
+        on_message: Callable[[Message], object],
+        on_end: Callable[[], object],
+    ) -> None:
+        self.channel = Channel(sock)
+        self.closed = False
+        self._reactor = reactor
+        self._on_message = on_message
+        self._on_end = on_end
+        self._mask = 0
+
+    def start(self) -> None:
+        """Begin to read. Until then, what the other side sends waits in the socket."""
+        self._mask = READ
+        self._reactor.watch(self.channel.fileno(), READ, self._on_event)
+        self._update_watch()
+
+    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
+        if self.closed:
+            descriptors.close_all(fds)
+        else:
+            self.channel.send(message, fds)
+            self._update_watch()
+
+    def finish(self) -> None:
+        """Deliver what a peer that is known to be dead had sent, then end."""
+        while not self.closed and not self.channel.ended and descriptors.unread_bytes(self.channel.fileno()):
+            self._deliver()
+        if not self.closed:
+            self.close()
+            self._on_end()
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._reactor.unwatch(self.channel.fileno())
+            self.channel.close()
+
+    def _on_event(self, events: int) -> None:
+        if events & WRITE:
+            self.channel.flush()
+        self._deliver()
+        if self.channel.ended:
+            self.finish()
+        else:
+            self._update_watch()
+
+    def _deliver(self) -> None:
+        for message in self.channel.receive():
+            self._on_message(message)
+
+    def _update_watch(self) -> None:
+        mask = READ | WRITE if self.channel.unsent else READ
+        if self._mask and mask != self._mask:
+            self._mask = mask
+            self._reactor.watch(self.channel.fileno(), mask, self._on_event)

@@ -1,0 +1,112 @@
+"""Listening sockets, from the addresses that users type."""
+
+import errno
+import os
+import socket
+import stat
+from dataclasses import dataclass
+
+from prefork.errors import PreforkError
+from prefork.process import system
+
+_BACKLOG = 65535  # the kernel lowers this to its own maximum
+
+
+@dataclass
+class Listener:
+    sock: socket.socket
+    address: str  # with the real port
+    path: str | None = None  # a socket file of our own making
+
+    def url(self, tls: bool = False) -> str:
+        return self.address if self.address.startswith("unix:") else f"http{'s' * tls}://{self.address}"
+
+    def close(self) -> None:
+        self.sock.close()
+        if self.path:
+            try:
+                os.unlink(self.path)
+            except OSError:
+                pass
+            self.path = None
+
+
+def listen(address: str, flag: str = "--bind", mode: int | None = None) -> Listener:
+    """Listen on an address as `config.values.address` spells it. `mode` is for a socket file."""
+    kind, _, rest = address.partition(":")
+    try:
+        if kind == "fd":
+            sock = _inherit(int(rest))
+        elif kind == "unix":
+            sock = _bind_unix(rest, mode)
+        else:
+            sock = _bind_tcp(address)
+        sock.listen(_BACKLOG)
+    except OSError as error:
+        raise PreforkError(_explain(address, flag, error)) from None
+    sock.setblocking(False)
+    sock.set_inheritable(False)
+    if sock.family == socket.AF_UNIX:
+        path = os.path.abspath(rest) if kind == "unix" else None
+        return Listener(sock, f"unix:{os.fsdecode(sock.getsockname())}", path)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # accepted sockets inherit it
+    system.defer_accept(sock)
+    host, port = sock.getsockname()[:2]
+    return Listener(sock, f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+
+
+def _inherit(fd: int) -> socket.socket:
+    sock = socket.socket(fileno=fd)
+    if sock.type != socket.SOCK_STREAM:
+        raise OSError(errno.EINVAL, "It is not a stream socket")
+    return sock
+
+
+def _bind_tcp(address: str) -> socket.socket:
+    host, _, port = address.rpartition(":")
+    found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+    family, *_, where = min(found, key=lambda each: each[0] != socket.AF_INET)
+    return socket.create_server(where, family=family)
+
+
+def _bind_unix(path: str, mode: int | None) -> socket.socket:
+    if os.path.lexists(path):
+        if not stat.S_ISSOCK(os.lstat(path).st_mode):
+            raise OSError(errno.EEXIST, "A file that is not a socket is in the way")
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            if probe.connect_ex(path) == errno.ECONNREFUSED:  # left by a server that was killed
+                os.unlink(path)
+    sock = socket.socket(socket.AF_UNIX)
+    try:
+        sock.bind(path)
+        # Nobody can connect before listen(). By default, as with a port, the directory alone limits who may.
+        os.chmod(path, 0o666 if mode is None else mode)
+    except OSError:
+        sock.close()
+        raise
+    return sock
+
+
+def _explain(address: str, flag: str, error: OSError) -> str:
+    if error.errno == errno.EADDRINUSE:
+        return f"{address} is in use{_holder(address)}. Choose another address with {flag}."
+    if error.errno == errno.EACCES and not address.startswith("unix:"):
+        return f"Only root may listen on {address}. Choose a port above 1023 with {flag}."
+    if error.errno == errno.EADDRNOTAVAIL:
+        return f"{address} is not an address of this machine. Choose another with {flag}."
+    reason = (error.strerror or str(error)).partition(" (while")[0]
+    return f"Cannot listen on {address} ({flag}): {reason}."
+
+
+def _holder(address: str) -> str:
+    import psutil
+
+    port = address.rpartition(":")[2]
+    try:
+        for each in psutil.net_connections("tcp"):
+            if each.status == psutil.CONN_LISTEN and each.pid and each.laddr and str(each.laddr.port) == port:
+                return f" by pid {each.pid} ({psutil.Process(each.pid).name().partition(':')[0]})"
+    except psutil.Error:
+        pass
+    return ""

@@ -1,0 +1,121 @@
+"""Small seams over the operating system. Calls that only Linux has are here, each with what stands in elsewhere."""
+
+import fcntl
+import grp
+import os
+import pwd
+import signal
+import socket
+import sys
+from dataclasses import dataclass
+
+from prefork.errors import PreforkError
+
+
+def anonymous_file(name: str, size: int = 0) -> int:
+    """A file with no name, to share between processes. Its pages cost nothing until they are touched."""
+    if sys.platform == "linux":
+        fd = os.memfd_create(f"prefork-{name}")
+    else:
+        import tempfile
+
+        with tempfile.TemporaryFile() as file:
+            fd = os.dup(file.fileno())
+    os.ftruncate(fd, size)
+    return fd
+
+
+def arm_lifeline(fd: int, armed: bool = True) -> None:
+    """Have the kernel kill this process when the pipe `fd` loses its last writer, or is written to.
+
+    It needs no help from Python, so it also ends a process that is stopped, or stuck in C with the GIL.
+    """
+    if sys.platform == "linux":
+        fcntl.fcntl(fd, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(fd, fcntl.F_SETFL, os.O_ASYNC if armed else 0)
+
+
+def defer_accept(listener: socket.socket) -> None:
+    """Report a new connection only once it has sent something, so that it is served in a single turn."""
+    if sys.platform == "linux":
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
+
+
+def set_title(role: str) -> None:
+    os.environ.setdefault("SPT_NOENV", "1")  # or the title would overwrite /proc/PID/environ
+    from setproctitle import setproctitle
+
+    setproctitle(f"prefork: {role}")
+
+
+def send_signal(pid: int, number: int) -> None:
+    """Signal a process, or with a negative `pid` its group, if it is still there."""
+    try:
+        os.kill(pid, number)
+    except (ProcessLookupError, PermissionError):
+        pass
+
+
+@dataclass(frozen=True)
+class ExitStatus:
+    """How a process ended. Both are None if that is unknown because its parent died first."""
+
+    code: int | None = None
+    signal: str | None = None
+
+    @classmethod
+    def from_returncode(cls, returncode: int) -> "ExitStatus":
+        if returncode >= 0:
+            return cls(code=returncode)
+        names = {int(each): each.name for each in signal.Signals}
+        return cls(signal=names.get(-returncode, f"signal {-returncode}"))
+
+    @property
+    def clean(self) -> bool:
+        return self.code == 0
+
+    def __str__(self) -> str:
+        if self.signal:
+            return f"was killed by {self.signal}"
+        return "ended" if self.code is None else f"exited with code {self.code}"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The user and group that workers run as."""
+
+    uid: int
+    gid: int
+    account: pwd.struct_passwd | None
+
+    @classmethod
+    def look_up(cls, user: str | None, group: str | None) -> "Identity":
+        uid, gid, account = os.getuid(), os.getgid(), None
+        if user:
+            try:
+                account = pwd.getpwuid(int(user)) if user.isdecimal() else pwd.getpwnam(user)
+                uid, gid = account.pw_uid, account.pw_gid
+            except (KeyError, OverflowError):
+                if not user.isdecimal():
+                    raise PreforkError(f"There is no user '{user}' (--user).") from None
+                uid = gid = int(user)
+        if group:
+            try:
+                gid = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
+            except KeyError:
+                raise PreforkError(f"There is no group '{group}' (--group).") from None
+        if (uid, gid) != (os.getuid(), os.getgid()) and os.geteuid() != 0:
+            raise PreforkError("Only root can run workers as another user or group. Drop --user and --group.")
+        return cls(uid, gid, account)
+
+    def assume(self) -> None:
+        if (self.uid, self.gid) == (os.getuid(), os.getgid()):
+            return
+        if account := self.account:
+            os.initgroups(account.pw_name, self.gid)
+            os.environ.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)
+        else:
+            os.setgroups([])
+        os.setgid(self.gid)
+        os.setuid(self.uid)
