@@ -1,6 +1,6 @@
 """Tables, for the terminal and as Markdown. The first column names the row."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from rich.console import Console
 from rich.table import Table
@@ -30,10 +30,14 @@ def by_contestant(figures: Mapping[str, Figures]) -> tuple[list[str], list[list[
     return ["", *columns], [[name, *(own.get(c, "") for c in columns)] for name, own in figures.items()]
 
 
-def show(title: str, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+def _numeric(headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> list[bool]:
+    return [any(not isinstance(row[index], str) for row in rows) for index in range(len(headings))]
+
+
+def show(title: str, headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> None:
     table = Table()
-    for index, heading in enumerate(headings):
-        table.add_column(Text(heading), justify="right" if index else "left")
+    for heading, right in zip(headings, _numeric(headings, rows), strict=True):
+        table.add_column(Text(heading), justify="right" if right else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(cell(value)) for value in row))
     console.print(title, style="bold")
@@ -41,6 +45,6 @@ def show(title: str, headings: Sequence[str], rows: Iterable[Sequence[Cell]]) ->
 
 
 def markdown(headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
-    numeric = [any(not isinstance(row[index], str) for row in rows) for index in range(len(headings))]
+    numeric = _numeric(headings, rows)
     lines = [headings, ["---:" if right else "---" for right in numeric], *(map(cell, row) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
