@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from prefork.errors import PreforkError
-from prefork.jobs import STATES, Job, Queue, State
+from prefork.jobs import STATES, Job, Queue, State, summary
 from prefork.jobs.stores import sqlite_path
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -74,8 +74,8 @@ def list_jobs(
             job.state,
             f"{job.attempts}/{job.max_attempts}",
             _age(job.created_at),
-            _call(job),
-            _note(job),
+            summary.call(job, 30),
+            (f"{job.progress:.0f}% " if job.state == "active" else "") + summary.note(job, 50),
         )
         for job in found
     ]
@@ -126,7 +126,7 @@ def enqueue(
         click.echo(json.dumps(job.wait()))
 
 
-def _changer(name: str, done: str, summary: str) -> None:
+def _changer(name: str, done: str, effect: str) -> None:
     @_command(name)
     @click.argument("ids", nargs=-1, metavar="[ID]...")
     @click.option("--state", type=click.Choice(STATES), help="Every job in this state, in place of ids.")
@@ -142,9 +142,9 @@ def _changer(name: str, done: str, summary: str) -> None:
         click.echo(f"{done} {count:,} job{'' if count == 1 else 's'}.")
         if count < len(set(ids)):
             states = ", ".join(sorted({job.state for job in chosen}))
-            raise PreforkError(f"Not every job could be {done.lower()} (found: {states}). {summary}")
+            raise PreforkError(f"Not every job could be {done.lower()} (found: {states}). {effect}")
 
-    change.help = summary
+    change.help = effect
 
 
 _changer("retry", "Retried", "Queue finished or delayed jobs now, if their unique key is free.")
@@ -172,16 +172,14 @@ def resume(queue: Queue, task: str | None) -> None:
 @_json_option
 def stats(queue: Queue, as_json: bool) -> None:
     """Count jobs by task and state."""
-    counts, tasks, workers = queue.counts(), queue.counts_by_task(), [each.name for each in queue.workers()]
-    steps = queue.throughput(60)
-    minute = {"complete": sum(step.complete for step in steps), "failed": sum(step.failed for step in steps)}
+    facts = queue.stats()
     if as_json:
-        facts = {"store": queue.location, "counts": counts, "tasks": tasks, "last_minute": minute}
-        click.echo(json.dumps(facts | {"workers": workers, "paused": queue.paused()}))
+        click.echo(json.dumps(facts))
         return
-    rows = [(name, *(f"{n:,}" for n in row.values())) for name, row in [*tasks.items(), ("(all)", counts)]]
+    counts, minute = [*facts["tasks"].items(), ("(all)", facts["counts"])], facts["last_minute"]
+    rows = [(name, *(f"{n:,}" for n in row.values())) for name, row in counts]
     _table([("TASK", *map(str.upper, STATES)), *rows], numeric=True)
-    click.echo(f"\nStore: {queue.location}\nWorkers: {len(workers)}")
+    click.echo(f"\nStore: {queue.location}\nWorkers: {len(facts['workers'])}")
     click.echo(f"Last minute: {minute['complete']:,} complete, {minute['failed']:,} failed")
     _show_paused(queue)
 
@@ -216,17 +214,6 @@ def _show_paused(queue: Queue) -> None:
     click.echo(f"Paused: {', '.join(names) or 'nothing'}")
 
 
-def _call(job: Job[Any]) -> str:
-    arguments = [*map(repr, job.args), *(f"{name}={value!r}" for name, value in job.kwargs.items())]
-    return f"{job.task}({_shorten(', '.join(arguments), 30)})"
-
-
-def _note(job: Job[Any]) -> str:
-    if job.state == "active":
-        return _shorten(f"{job.progress:.0f}% {job.message or ''}", 50)
-    return _shorten(job.error or job.record.result or "", 50)
-
-
 def _spell(name: str, value: Any) -> str:
     if name.endswith("_at"):
         return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(value))
@@ -239,10 +226,6 @@ def _age(since: float) -> str:
         (s, u) for s, u in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if seconds >= s or s == 1
     )
     return f"{seconds // size:.0f}{unit}"
-
-
-def _shorten(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _printable(text: str) -> str:

@@ -258,6 +258,21 @@ class Queue:
         """The live workers on every host."""
         return sorted(worker for worker in self.store.workers() if not worker.expired)
 
+    def stats(self) -> dict[str, Any]:
+        """The queue at a glance, ready for JSON."""
+        tasks, steps = self.counts_by_task(), self.throughput(60)
+        return {
+            "store": self.location,
+            "counts": {state: sum(counts[state] for counts in tasks.values()) for state in STATES},
+            "tasks": tasks,
+            "last_minute": {
+                "complete": sum(step.complete for step in steps),
+                "failed": sum(step.failed for step in steps),
+            },
+            "workers": [worker.name for worker in self.workers()],
+            "paused": self.paused(),
+        }
+
     def events(self, timeout: Seconds | None = None) -> Iterator[Event]:
         """What happens to any job, in any process, from this call on, for `timeout` or for ever."""
         deadline = math.inf if timeout is None else time.monotonic() + seconds("timeout", timeout)

@@ -20,6 +20,9 @@ Seconds = float | timedelta
 PRIORITIES = {"low": 10, "normal": 0, "medium": -5, "high": -10, "critical": -15}
 PRIORITY_RANGE = 1_000_000
 
+MAX_SECONDS = 1e11
+"""Three thousand years. More is a mistake, such as a time in milliseconds."""
+
 CRASH_ATTEMPTS = 3
 """Runs allowed to a job that sets no `attempts` and whose worker keeps dying."""
 
@@ -27,9 +30,11 @@ CRASH_ATTEMPTS = 3
 def seconds(name: str, value: Seconds, *, positive: bool = False) -> float:
     if isinstance(value, timedelta):
         value = value.total_seconds()
-    if not isinstance(value, int | float) or not 0 <= value < math.inf or (positive and not value):
+    if not isinstance(value, int | float) or not 0 <= value < MAX_SECONDS or (positive and not value):
         least = "above 0" if positive else "0 or more"
-        raise InvalidJob(f"{name} must be a number of seconds or a timedelta, {least}, not {value!r}.")
+        raise InvalidJob(
+            f"{name} must be a number of seconds or a timedelta, {least} and under 1e11, not {value!r}."
+        )
     return float(value)
 
 

@@ -68,14 +68,18 @@ class Task(Generic[P, R]):
             )
         return self.function(*args, **kwargs)
 
-    def options(self, **options: Unpack[Options]) -> Self:
+    def options(self, /, **options: Unpack[Options]) -> Self:
         """The same task, with other options for the jobs that are enqueued through the copy."""
         if unknown := options.keys() - Options.__annotations__.keys():
             raise InvalidJob(
                 f"'{min(unknown)}' is not an option. Choose from {', '.join(Options.__annotations__)}."
             )
         task = copy.copy(self)
-        task._options = self._options | options
+        task._options = self._options.copy()
+        if "delay" in options or "run_at" in options:
+            task._options.pop("delay", None)
+            task._options.pop("run_at", None)
+        task._options |= options
         task._order = _order(self.name, task._options)
         return task
 
