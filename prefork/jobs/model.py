@@ -33,9 +33,8 @@ def serial_of(job_id: str) -> int:
     return int(job_id[:SERIAL_DIGITS], 16)
 
 
-def new_secrets(count: int) -> list[str]:
-    digits = os.urandom(count * SECRET_DIGITS // 2).hex()
-    return [digits[start : start + SECRET_DIGITS] for start in range(0, len(digits), SECRET_DIGITS)]
+def new_secret() -> str:
+    return os.urandom(SECRET_DIGITS // 2).hex()
 
 
 class Record(NamedTuple):

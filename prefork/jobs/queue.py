@@ -144,7 +144,8 @@ class Queue:
         jobs: list[Job[Any]] = []
         for start in range(0, len(entries), CHUNK):
             try:
-                jobs += [Job(store, record) for record in store.add(order, entries[start : start + CHUNK])]
+                for record in store.add(order, entries[start : start + CHUNK]):
+                    jobs.append(Job(store, record))
             except StoreError as error:
                 if not jobs:
                     raise

@@ -149,6 +149,16 @@ def test_enqueue_raises_while_redis_is_down_and_needs_no_second_try_afterwards(o
     assert list(queue.jobs()) == jobs[::-1]
 
 
+def test_enqueue_gives_up_on_a_redis_that_has_stopped_answering(own_redis):
+    queue = Queue(f"{own_redis.url}?socket_timeout=0.3")
+    first = queue.enqueue("a")
+    own_redis.client.client_pause(60_000, all=False)
+    with pytest.raises(StoreError, match="did not answer in time"):
+        queue.enqueue("b")
+    own_redis.client.client_unpause()
+    assert queue.get(first.id).task == "a"
+
+
 def test_a_wrong_password_is_not_repeated_in_the_error(own_redis):
     with pytest.raises(StoreError) as refusal:
         Queue(f"redis://me:hunter2@127.0.0.1:{own_redis.port}").enqueue("a")

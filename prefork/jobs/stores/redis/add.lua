@@ -5,29 +5,32 @@
 local task, policy, priority, delay, run_at = unpack(ARGV, 1, 5)
 run_at = delay ~= '' and stamp(now + delay) or run_at ~= '' and stamp(run_at)
 local state = run_at and tonumber(run_at) > now and 'delayed' or 'queued'
-local serial = math.max(clock[1] * 1e6 + clock[2], tonumber(meta[1]) or 0)
+local serial = math.max(micros, tonumber(meta[1]) or 0)
 call('HSET', prefix .. 'meta', 'serial', string.format('%d', serial + (#ARGV - 5) / 3))
 
-local reply = { state, run_at }
-for n = 6, #ARGV, 3 do
-  local key = ARGV[n + 2] ~= '' and ARGV[n + 2]
+local reply, listed, scored, n = { state, run_at }, {}, {}, 0
+for at = 6, #ARGV, 3 do
+  local key = ARGV[at + 2] ~= '' and ARGV[at + 2]
   local holder = key and call('HGET', prefix .. 'unique:' .. task, key)
   serial = serial + 1
   if holder then
     reply[#reply + 1] = record(holder)
   else
-    local id = string.format('%014x%s', serial, ARGV[n])
+    local id = string.format('%014x%s', serial, ARGV[at])
     local job = JOB .. id
-    call('HSET', job, 'task', task, 'state', state, 'priority', priority, 'policy', policy, 'arguments', ARGV[n + 1])
+    call('HSET', job, 'task', task, 'state', state, 'priority', priority, 'policy', policy, 'arguments', ARGV[at + 1])
     if run_at then call('HSET', job, 'run_at', run_at) end
     if key then
       call('HSET', job, 'unique', key)
       call('HSET', prefix .. 'unique:' .. task, key, id)
     end
-    move(id, task, false, state, state == 'queued' and priority or run_at)
+    n = n + 1
+    listed[2 * n - 1], listed[2 * n] = '0', id
+    scored[2 * n - 1], scored[2 * n] = state == 'queued' and priority or run_at, id
     reply[#reply + 1] = id
+    announce(state, id, task)
   end
 end
-commit()
-ring()
+-- If the task had a line already, then the bell has rung for it, or no worker is free to take from it.
+if n > 0 and (enter(state, task, listed, scored) == n or state == 'delayed') then ring() end
 return reply

@@ -20,7 +20,8 @@ local call, prefix, null = redis.call, KEYS[1], cjson.null
 local JOB = prefix .. 'job:'
 
 local clock = call('TIME')
-local now = clock[1] + clock[2] / 1e6
+local micros = clock[1] * 1e6 + clock[2]
+local now = micros / 1e6
 local meta = call('HMGET', prefix .. 'meta', 'serial', 'listening')
 local listening = meta[2] and tonumber(meta[2]) > now
 
@@ -34,45 +35,16 @@ local function announce(name, id, task)
   end
 end
 
--- Moves between states are gathered by route, so that a batch costs one command for each index.
-local routes = {}
-
--- `old` is false for a new job and `new` for a removed one. `score` is the priority in the line, or
--- the time in the timetable. The caller changes the job's own hash, and calls `commit` before any read.
-local function move(id, task, old, new, score, event)
-  local route = routes[#routes]
-  if not (route and route.task == task and route.old == old and route.new == new) then
-    route = { task = task, old = old, new = new, ids = {}, listed = {}, scored = {} }
-    routes[#routes + 1] = route
-  end
-  local n = #route.ids + 1
-  route.ids[n] = id
-  route.listed[2 * n - 1], route.listed[2 * n] = '0', id
-  route.scored[2 * n - 1], route.scored[2 * n] = score, id
-  announce(event or new or 'removed', id, task)
-end
-
 local function order_of(state, task)
   return state == 'queued' and prefix .. 'line:' .. task or state ~= 'active' and prefix .. 'time:' .. state
 end
 
-local function commit()
-  for _, route in ipairs(routes) do
-    local task, old, new, n = route.task, route.old, route.new, #route.ids
-    if old then
-      call('ZREM', prefix .. 'state:' .. old, unpack(route.ids))
-      if order_of(old, task) then call('ZREM', order_of(old, task), unpack(route.ids)) end
-      if call('HINCRBY', prefix .. 'count:' .. old, task, -n) == 0 then
-        call('HDEL', prefix .. 'count:' .. old, task)
-      end
-    end
-    if new then
-      call('ZADD', prefix .. 'state:' .. new, unpack(route.listed))
-      if order_of(new, task) then call('ZADD', order_of(new, task), unpack(route.scored)) end
-      call('HINCRBY', prefix .. 'count:' .. new, task, n)
-    end
-  end
-  routes = {}
+-- Puts jobs into a state's indexes, given as ZADD's arguments, and returns the task's count there.
+local function enter(state, task, listed, scored)
+  local order = order_of(state, task)
+  call('ZADD', prefix .. 'state:' .. state, unpack(listed))
+  if order then call('ZADD', order, unpack(scored)) end
+  return call('HINCRBY', prefix .. 'count:' .. state, task, string.format('%d', #listed / 2))
 end
 
 local function record(id)

@@ -1,15 +1,18 @@
 """Connections to Redis or Valkey.
 
-They are redis-py's, without its client, which costs more than a round trip on loopback. A command is
-never sent twice, since the first may have taken effect. Each new connection checks that the server
-is fit for jobs, as it may be a different one after a failover.
+redis-py connects and logs in. From then on hiredis alone packs and parses, as the layers above it cost
+more than a round trip on loopback. A command is never sent twice, since the first may have taken effect.
+Each new connection checks that the server is fit for jobs, as it may be another after a failover.
 """
 
 import logging
 import os
 import select
+import socket
+import struct
 import time
 import weakref
+from types import BuiltinMethodType
 from typing import Any
 
 import hiredis
@@ -28,6 +31,40 @@ TRUSTED_FOR = 0.005
 """A connection that has been idle for longer is checked for a hang-up before it is used."""
 
 
+class ScriptUnknown(StoreError):
+    """The server has not seen the script since it started, and so did not run it."""
+
+
+class Line:
+    """One connection. It carries one command at a time."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self._socket: socket.socket = connection._get_socket()
+        self._reader = hiredis.Reader(encoding="utf-8")
+        self.fd = self._socket.fileno()
+        self.used_at = 0.0
+        # Python keeps a time-out by polling before each call. On a bare socket the kernel does it for nothing.
+        if isinstance(self._socket.recv, BuiltinMethodType) and (timeout := self._socket.gettimeout()):
+            self._socket.setblocking(True)
+            limit = struct.pack("ll", *divmod(int(timeout * 1e6), 1_000_000))
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                self._socket.setsockopt(socket.SOL_SOCKET, option, limit)
+
+    def send(self, command: tuple[str | float, ...]) -> None:
+        self._socket.sendall(hiredis.pack_command(command))
+
+    def receive(self) -> Any:
+        while data := self._socket.recv(1 << 14):
+            self._reader.feed(data)
+            if (reply := self._reader.gets()) is not False:
+                return reply
+        raise ConnectionError("it closed the connection")
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+
 class Link:
     def __init__(self, url: str, location: str) -> None:
         self._location = location
@@ -39,50 +76,55 @@ class Link:
         self.prefix = f"prefork:{{{options.pop('name', 'jobs')}}}:"
         self._kind = options.pop("connection_class", redis.Connection)
         self._options = options | {"protocol": 2, "decode_responses": True, "retry": Retry(NoBackoff(), 0)}
-        self._idle: list[tuple[Any, float]] = []
+        self._idle: list[Line] = []
         _links.add(self)
 
     def call(self, *command: str | float) -> Any:
-        connection = self.send(*command)
-        return self.receive(connection)
+        return self.receive(self.send(command))
 
-    def send(self, *command: str | float) -> Any:
-        """Returns the connection, to be given to `receive` or disconnected."""
+    def send(self, command: tuple[str | float, ...]) -> Line:
+        """Returns the line, to be given to `receive` or closed."""
+        line = self._take()
         try:
-            connection = self._take()
-            packed = hiredis.pack_command(command)  # type: ignore[arg-type]
-            connection.send_packed_command([packed], check_health=False)
-        except redis.RedisError as error:
+            line.send(command)
+        except OSError as error:
+            line.close()
             raise self._failure(error) from error
-        return connection
+        return line
 
-    def receive(self, connection: Any) -> Any:
+    def receive(self, line: Line) -> Any:
         try:
-            reply = connection.read_response()
-        except redis.RedisError as error:
-            connection.disconnect()
+            reply = line.receive()
+        except (OSError, hiredis.ProtocolError) as error:
+            line.close()
             raise self._failure(error) from error
-        self._idle.append((connection, time.monotonic()))
+        line.used_at = time.monotonic()
+        self._idle.append(line)
+        if isinstance(reply, hiredis.ReplyError):
+            raise ScriptUnknown if str(reply).startswith("NOSCRIPT") else self._failure(reply)
         return reply
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
-        for connection, _ in idle:
-            connection.disconnect()
+        for line in idle:
+            line.close()
 
-    def _take(self) -> Any:
+    def _take(self) -> Line:
         while True:
             try:
-                connection, used_at = self._idle.pop()
+                line = self._idle.pop()
             except IndexError:
                 break
-            if time.monotonic() - used_at < TRUSTED_FOR or not readable(0, socket_of(connection)):
-                return connection
-            connection.disconnect()
+            if time.monotonic() - line.used_at < TRUSTED_FOR or not readable(0, line.fd):
+                return line
+            line.close()
         try:
-            return self._connect(self._options)
-        except MovedError as moved:
-            return self._connect(self._options | {"host": moved.host, "port": moved.port})
+            try:
+                return Line(self._connect(self._options))
+            except MovedError as moved:
+                return Line(self._connect(self._options | {"host": moved.host, "port": moved.port}))
+        except redis.RedisError as error:
+            raise self._failure(error) from error
 
     def _connect(self, options: dict[str, Any]) -> Any:
         try:
@@ -120,11 +162,8 @@ class Link:
     def _failure(self, error: Exception) -> StoreError:
         # The others lead to the same server, which may be gone or no longer the primary.
         self.close()
-        return StoreError(f"The job store {self._location} cannot be used: {str(error).rstrip('.')}.")
-
-
-def socket_of(connection: Any) -> int:
-    return int(connection._get_socket().fileno())
+        cause = "it did not answer in time" if isinstance(error, BlockingIOError) else str(error).rstrip(".")
+        return StoreError(f"The job store {self._location} cannot be used: {cause}.")
 
 
 def readable(timeout: float, *descriptors: int) -> list[int]:

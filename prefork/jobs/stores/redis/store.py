@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
 
-from redis.exceptions import NoScriptError
-
 from prefork.jobs.codec import dumps
-from prefork.jobs.errors import StoreError
 from prefork.jobs.model import (
     EVERY_TASK,
     Batch,
@@ -25,11 +22,11 @@ from prefork.jobs.model import (
     State,
     Throughput,
     WorkerInfo,
-    new_secrets,
+    new_secret,
 )
 from prefork.jobs.stores import base
 from prefork.jobs.stores.base import CHUNK, POLL
-from prefork.jobs.stores.redis.link import Link, readable, socket_of
+from prefork.jobs.stores.redis.link import Link, ScriptUnknown, readable
 
 
 class Script:
@@ -60,8 +57,8 @@ class RedisStore:
     def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
         task, policy, priority, delay, run_at = order
         values: list[str | float] = [task, policy, priority, delay or "", "" if run_at is None else run_at]
-        for secret, (arguments, key) in zip(new_secrets(len(entries)), entries, strict=True):
-            values += (secret, arguments, key or "")
+        for arguments, key in entries:
+            values += (new_secret(), arguments, key or "")
         state, due, *added = self._evaluate(_ADD, *values)
         run_at = float(due) if due else None
         return [
@@ -77,21 +74,20 @@ class RedisStore:
         return Batch(claims, None if next_due is False else next_due)
 
     def wait(self, timeout: float, interrupt: int) -> None:
-        connection = self._link.send("BZPOPMIN", self._prefix + "bell", POLL)
-        server = socket_of(connection)
+        line = self._link.send(("BZPOPMIN", self._prefix + "bell", POLL))
         try:
-            ready = readable(min(timeout, POLL), server, interrupt)
+            ready = readable(min(timeout, POLL), line.fd, interrupt)
             if not ready and timeout < POLL:
                 # Redis looks at time-outs only ten times a second, so end the wait by ringing.
                 self._link.call("ZADD", self._prefix + "bell", 0, "ring")
-            ready = ready or readable(2 * POLL, server, interrupt)
+            ready = ready or readable(2 * POLL, line.fd, interrupt)
         except BaseException:
-            connection.disconnect()
+            line.close()
             raise
-        if server in ready:
-            self._link.receive(connection)
+        if line.fd in ready:
+            self._link.receive(line)
         else:
-            connection.disconnect()
+            line.close()
 
     def report(self, claim: Claim, progress: float, message: str | None) -> None:
         self._run("report", claim.id, claim.token, str(progress), message)
@@ -166,10 +162,8 @@ class RedisStore:
     def _evaluate(self, script: Script, *values: str | float) -> Any:
         try:
             return self._link.call("EVALSHA", script.sha, "1", self._prefix, *values)
-        except StoreError as error:
-            if not isinstance(error.__cause__, NoScriptError):
-                raise
-        return self._link.call("EVAL", script.source, "1", self._prefix, *values)
+        except ScriptUnknown:
+            return self._link.call("EVAL", script.source, "1", self._prefix, *values)
 
 
 def _record(row: list[str]) -> Record:

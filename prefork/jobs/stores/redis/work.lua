@@ -9,6 +9,37 @@ local function set_of(list)
   return set
 end
 
+-- Moves between states are gathered by route, so that a batch costs one command for each index.
+local routes = {}
+
+-- `new` is false for a job that is removed. `score` is the priority in the line, or
+-- the time in the timetable. The caller changes the job's own hash, and calls `commit` before any read.
+local function move(id, task, old, new, score, event)
+  local route = routes[#routes]
+  if not (route and route.task == task and route.old == old and route.new == new) then
+    route = { task = task, old = old, new = new, ids = {}, listed = {}, scored = {} }
+    routes[#routes + 1] = route
+  end
+  local n = #route.ids + 1
+  route.ids[n] = id
+  route.listed[2 * n - 1], route.listed[2 * n] = '0', id
+  route.scored[2 * n - 1], route.scored[2 * n] = score, id
+  announce(event or new or 'removed', id, task)
+end
+
+local function commit()
+  for _, route in ipairs(routes) do
+    local task, old, new, n = route.task, route.old, route.new, #route.ids
+    call('ZREM', prefix .. 'state:' .. old, unpack(route.ids))
+    if order_of(old, task) then call('ZREM', order_of(old, task), unpack(route.ids)) end
+    if call('HINCRBY', prefix .. 'count:' .. old, task, -n) == 0 then
+      call('HDEL', prefix .. 'count:' .. old, task)
+    end
+    if new then enter(new, task, route.listed, route.scored) end
+  end
+  routes = {}
+end
+
 local function free_key(task, key)
   if key then call('HDEL', prefix .. 'unique:' .. task, key) end
 end

@@ -29,7 +29,7 @@ from prefork.jobs.model import (
     State,
     Throughput,
     WorkerInfo,
-    new_secrets,
+    new_secret,
     serial_of,
 )
 from prefork.jobs.stores.base import CHUNK, EVENTS_KEPT, HISTORY, LISTENING, POLL
@@ -63,11 +63,11 @@ class SqliteStore:
             run_at = now + delay if delay else run_at
             state: State = "delayed" if run_at and run_at > now else "queued"
             serial = max(int(now * 1e6), db.execute("SELECT max(serial) FROM jobs").get or 0)
-            for (arguments, key), secret in zip(entries, new_secrets(len(entries)), strict=True):
+            for arguments, key in entries:
                 record = None if key is None else keyed.get(key) or _with_key(db, task, key)
                 if record is None:
                     serial += 1
-                    job_id = f"{serial:0{SERIAL_DIGITS}x}{secret}"
+                    job_id = f"{serial:0{SERIAL_DIGITS}x}{new_secret()}"
                     record = Record(job_id, task, state, priority, policy, arguments, key, run_at)
                     rows.append((serial, *record[:8]))
                     if key is not None:
