@@ -1,34 +1,41 @@
-"""Whether claiming and looking stay quick in a store that is very full."""
+"""Whether claiming and the dashboard stay quick in a store that is very full."""
 
+import json
+import socket
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from http.client import HTTPConnection
 from itertools import count
+from typing import Any
 
-from bench.jobs.stores import fresh
-from bench.rounds import Figures, alternate
+from bench.jobs.stores import fresh, working
+from bench.processes import BenchError, free_port
+from bench.results import Row
+from bench.rounds import Effort, alternate
 from prefork.jobs import Queue, rules
 from prefork.jobs.model import Demand, Lease, Outcome
 
-SHALLOW = 10_000
+SHALLOW, DEEP = 10_000, 1_000_000
 CLAIMED = 4800
 BATCH = 64
 
 
-def measure(store: str, deep: int) -> dict[str, Figures]:
-    """Figures for "shallow" and "deep". All the jobs wait in line, which is the hard case for a claim."""
+def measure(store: str, effort: Effort) -> Iterator[Row]:
+    """All the jobs wait in line, which is the hard case for a claim."""
     with fresh(store) as small, fresh(store) as large:
-        queues = {"shallow": fill(small, SHALLOW), "deep": fill(large, deep)}
-        figures = alternate(queues, 7, lambda queue: {"claims": claim_rate(queue)})
-        figures["deep"] |= alternate({"": queues["deep"]}, 3, lambda queue: {"page": slowest_page(queue)})[""]
-        return figures
+        queues = {"shallow": fill(small, SHALLOW), "deep": fill(large, DEEP)}
+        rates = alternate(queues, 3 * effort.rounds, lambda queue: {"claims": claim_rate(queue)})
+        deep, shallow = rates["deep"]["claims"], {f"with {SHALLOW:,}": rates["shallow"]["claims"]}
+        yield Row(f"{store}: claim with {DEEP:,} stored", "jobs/s", deep, shallow, times=0.8)
+        slowest = slowest_page(queues["deep"], effort.rounds)
+        yield Row(f"{store}: slowest dashboard page with {DEEP:,}", "ms", slowest, lower=True, limit=100)
 
 
 def fill(url: str, jobs: int) -> Queue:
     queue = Queue(url)
     for start in range(0, jobs, SHALLOW):
-        queue.named("mail").enqueue_many(
-            (f"user{number}@example.com",) for number in range(start, start + SHALLOW)
-        )
+        queue.named("mail").enqueue_many((f"user{n}@example.com",) for n in range(start, start + SHALLOW))
     return queue
 
 
@@ -47,19 +54,33 @@ def claim_rate(queue: Queue) -> float:
     return rate
 
 
-def slowest_page(queue: Queue) -> float:
-    """Milliseconds for the slowest of the things that a dashboard asks."""
-    halfway = queue.page(search="no such text").cursor
-    views: list[Callable[[], object]] = [
-        lambda: (queue.counts_by_task(), queue.throughput(), queue.workers(), queue.paused(), queue.page()),
-        lambda: queue.page("failed"),
-        lambda: queue.page("queued", task="mail", cursor=halfway),
-        lambda: queue.page(search="example.com"),
-        lambda: queue.page(search="no such text"),
-    ]
-    times = []
-    for view in views:
-        began = time.perf_counter()
-        view()
-        times.append(time.perf_counter() - began)
-    return max(times) * 1000
+def slowest_page(queue: Queue, rounds: int) -> float:
+    """Milliseconds for the slowest of the dashboard's requests, each taken as its median."""
+    queue.pause()
+    port = free_port()
+    with working(queue.url, "--admin", f"127.0.0.1:{port}") as tree:
+        tree.wait_until(lambda: len(queue.workers()) > 2 and _listens(port), "start")
+        connection = HTTPConnection("127.0.0.1", port, timeout=30)
+
+        def get(path: str) -> Any:
+            connection.request("GET", f"/api/{path}")
+            response = connection.getresponse()
+            if response.status != 200:
+                raise BenchError(f"/api/{path} answered {response.status}.")
+            return json.load(response)
+
+        def milliseconds(path: str) -> float:
+            began = time.perf_counter()
+            get(path)
+            return (time.perf_counter() - began) * 1000
+
+        far = get("jobs?search=absent")["cursor"]
+        paths = ["status", "stats", "throughput?span=86400&step=1200", "jobs", "jobs?state=failed"]
+        paths += [f"jobs/{far}", f"jobs?state=queued&task=mail&cursor={far}"]
+        paths += ["jobs?search=example.com", "jobs?search=absent"]
+        return max(statistics.median(milliseconds(path) for _ in range(rounds)) for path in paths)
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,9 +1,11 @@
-"""An empty store for the length of one trial."""
+"""An empty store for the length of one turn, and prefork's workers on it."""
 
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from bench.jobs.apps import PREFORK
 from bench.processes import Tree, free_port
 
 STORES = ("SQLite", "Redis")
@@ -22,3 +24,7 @@ def fresh(store: str) -> Iterator[str]:
         with Tree(command) as server:
             server.wait_until(lambda: "Ready to accept" in server.log(), "start")
             yield f"redis://127.0.0.1:{port}/0"
+
+
+def working(url: str, *options: str) -> Tree:
+    return Tree([sys.executable, *PREFORK, *options], env={"BENCH_STORE": url})

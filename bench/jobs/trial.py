@@ -1,42 +1,54 @@
-"""One contestant on one store, in a process of its own: `python -m bench.jobs.trial APP JOBS`.
-
-Jobs are enqueued with no worker running, then drained, and then sent one by one to idle workers.
-"""
+"""One contestant's turn, in a process of its own: `python -m bench.jobs.trial KIND APP JOBS`."""
 
 import importlib
 import json
+import os
 import random
 import statistics
+import subprocess
 import sys
 import time
 from typing import cast
 
 from bench.jobs.apps import App
-from bench.processes import Tree, prepare
+from bench.jobs.stores import fresh
+from bench.processes import ROOT, BenchError, Tree, prepare
 from bench.rounds import Figures
 
-SINGLE, BULK, DRAIN, LAG, IDLE = "one at a time", "in bulk", "drain", "lag", "idle"
-SINGLY = 1500
 LAG_SAMPLES = 25
-LAG_SECONDS = 1.0
+IDLE_SECONDS = 0.5
 
 
-def run(app: App, jobs: int) -> Figures:
-    singly = min(SINGLY, jobs // 2)
+def run(kind: str, store: str, contestant: str, jobs: int) -> Figures:
+    command = [sys.executable, "-m", __name__, kind, f"on_{contestant.lower()}", str(jobs)]
+    with fresh(store) as url:
+        environment = os.environ | {"BENCH_STORE": url}
+        done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise BenchError(f"The turn of {contestant} on {store} failed:\n{done.stderr}")
+    return dict(json.loads(done.stdout))
+
+
+def enqueue(app: App, jobs: int) -> Figures:
+    """No worker is running."""
+    singly = jobs // 4
     app.enqueue(0)  # Connecting is not part of the rate.
     began = time.perf_counter()
     for number in range(singly):
         app.enqueue(number)
     between = time.perf_counter()
     app.enqueue_bulk(jobs)
-    figures = {SINGLE: singly / (between - began), BULK: jobs / (time.perf_counter() - between)}
+    return {"single": singly / (between - began), "bulk": jobs / (time.perf_counter() - between)}
+
+
+def drain(app: App, jobs: int) -> Figures:
+    """The workers empty a full queue, are then sent jobs one by one, and are then left alone."""
+    app.enqueue_bulk(jobs)
     with Tree([sys.executable, *app.WORK], env={"BENCH_WORKER": "1"}) as workers:
-        figures[DRAIN] = drain_rate(app, workers, 1 + singly + jobs)
-        figures[LAG] = median_lag(app) * 1000
+        figures = {"drain": drain_rate(app, workers, jobs), "lag": median_lag(app) * 1000}
         before = workers.cpu()
-        time.sleep(0.3)
-        figures[IDLE] = (workers.cpu() - before).total / 0.3 * 100
-    return figures
+        time.sleep(IDLE_SECONDS)
+        return figures | {"idle": (workers.cpu() - before).total / IDLE_SECONDS * 100}
 
 
 def drain_rate(app: App, workers: Tree, total: int) -> float:
@@ -57,7 +69,7 @@ def drain_rate(app: App, workers: Tree, total: int) -> float:
 def median_lag(app: App) -> float:
     """The producer sleeps after each enqueue, so that fetching the result does not compete with the job."""
     lags: list[float] = []
-    deadline = time.monotonic() + LAG_SECONDS
+    deadline = time.monotonic() + 1
     while len(lags) < 5 or (len(lags) < LAG_SAMPLES and time.monotonic() < deadline):
         fetch = app.enqueue_lag()
         time.sleep(random.uniform(0.012, 0.022))
@@ -67,8 +79,6 @@ def median_lag(app: App) -> float:
 
 if __name__ == "__main__":
     prepare()
-    print(
-        json.dumps(
-            run(cast(App, importlib.import_module(f"bench.jobs.apps.{sys.argv[1]}")), int(sys.argv[2]))
-        )
-    )
+    kind, module, count = sys.argv[1:]
+    contestant = cast(App, importlib.import_module(f"bench.jobs.apps.{module}"))
+    print(json.dumps({"enqueue": enqueue, "drain": drain}[kind](contestant, int(count))))

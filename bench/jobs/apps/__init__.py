@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 WORKERS = "2"
+PREFORK = ["-m", "prefork", "work", f"{__name__}.on_prefork:queue", "--workers", WORKERS]
 
 
 class App(Protocol):

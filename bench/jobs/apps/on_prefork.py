@@ -4,12 +4,12 @@ import os
 import time
 from collections.abc import Callable
 
-from bench.jobs.apps import WORKERS
-from prefork.jobs import Queue
+from bench.jobs.apps import PREFORK
+from prefork.jobs import Queue, current_job
 
 queue = Queue(os.environ["BENCH_STORE"])
 
-WORK = ["-m", "prefork", "work", f"{__name__}:queue", "--workers", WORKERS]
+WORK = PREFORK
 
 
 @queue.task
@@ -27,6 +27,15 @@ def nap(number: int) -> int:
     """Runs of quick jobs, which are batched, between slower ones, which are not."""
     time.sleep(0.004 if number % 20 < 10 else 0)
     return number
+
+
+@queue.task
+def hang_once() -> float:
+    """Says which process to kill, and then when it began again."""
+    if current_job().attempt == 1:
+        current_job().progress(0, message=str(os.getpid()))
+        time.sleep(60)
+    return time.monotonic()
 
 
 def enqueue(number: int) -> object:
