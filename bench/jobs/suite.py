@@ -9,10 +9,11 @@ from bench.results import Row, Suite
 from bench.rounds import Effort, Figures, alternate
 
 METHOD = """
-Each queue has 2 worker processes and an empty store for each turn, and runs a job that returns its argument, with
-the result stored. On SQLite, both producers sync each commit to disk and neither's workers do. Redis runs on
-loopback with `appendonly yes` for all. huey and Dramatiq have no bulk call that saves round trips, so theirs are
-`map` and `group`; RQ's is `enqueue_many`. The peers' settings are in bench/jobs/apps/.
+Each queue has 2 worker processes and an empty store for each turn, and runs a job that returns its
+argument, with the result stored. On SQLite, both producers sync each commit to disk and neither's workers
+do. Redis runs on loopback with `appendonly yes` for all. huey and Dramatiq have no bulk call that saves
+round trips, so theirs are `map` and `group`; RQ's is `enqueue_many`. The peers' settings are in
+bench/jobs/apps/.
 """
 
 # Jobs to drain for each second of a turn: about as many as each manages in that time.

@@ -220,8 +220,9 @@ def _is_gone(worker: WorkerInfo) -> bool:
 
 
 def _exists(pid: int) -> bool:
+    # The signal comes first, since /proc may be mounted so as to hide other users' processes.
     try:
         os.kill(pid, 0)
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z"
     except OSError as error:
         return isinstance(error, PermissionError)
-    return True

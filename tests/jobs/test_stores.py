@@ -43,6 +43,13 @@ def test_a_missing_directory_is_named_and_can_be_mended(tmp_path):
     assert queue.enqueue("a").state == "queued"
 
 
+def test_the_wake_up_pipe_is_as_accessible_as_the_database(path):
+    Queue(f"sqlite:///{path}").counts()
+    os.chmod(path, 0o660)
+    Queue(f"sqlite:///{path}").enqueue("a")
+    assert os.stat(f"{path}-bell").st_mode & 0o777 == 0o660
+
+
 def test_enqueue_gives_up_on_a_lock_that_is_never_released(path, monkeypatch):
     monkeypatch.setattr("prefork.jobs.stores.sqlite.file.LOCK_TIMEOUT", 0.05)
     queue = Queue(f"sqlite:///{path}")

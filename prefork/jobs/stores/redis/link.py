@@ -44,7 +44,7 @@ class Line:
         self._reader = hiredis.Reader(encoding="utf-8")
         self.fd = self._socket.fileno()
         self.used_at = 0.0
-        # Python keeps a time-out by polling before each call. On a bare socket the kernel does it for nothing.
+        # Python keeps a time-out by polling before each call. On a bare socket, the kernel can keep it.
         if isinstance(self._socket.recv, BuiltinMethodType) and (timeout := self._socket.gettimeout()):
             self._socket.setblocking(True)
             limit = struct.pack("ll", *divmod(int(timeout * 1e6), 1_000_000))
@@ -52,7 +52,7 @@ class Line:
                 self._socket.setsockopt(socket.SOL_SOCKET, option, limit)
 
     def send(self, command: tuple[str | float, ...]) -> None:
-        self._socket.sendall(hiredis.pack_command(command))
+        self._socket.sendall(hiredis.pack_command(command))  # type: ignore[arg-type]
 
     def receive(self) -> Any:
         while data := self._socket.recv(1 << 14):

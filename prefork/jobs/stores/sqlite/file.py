@@ -141,8 +141,9 @@ class Bell:
     sleep. The worker that wakes takes all rings, and rings again if it leaves work behind.
     """
 
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, database: str) -> None:
+        self._database = database
+        self._path = f"{database}-bell"
         self._fd: int | None = None
 
     def ring(self) -> None:
@@ -171,11 +172,18 @@ class Bell:
     def _open(self) -> int:
         try:
             os.mkfifo(self._path)
+            is_new = True
         except FileExistsError:
-            pass
+            is_new = False
         # Open at both ends, the pipe never blocks an open, reads as ended or raises SIGPIPE.
-        self._fd = fd = os.open(self._path, os.O_RDWR | os.O_NONBLOCK)
+        self._fd = fd = os.open(self._path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
         weakref.finalize(self, os.close, fd).atexit = False
+        if is_new:
+            # As SQLite does for its own side files: whoever may use the database may use this too.
+            model = os.stat(self._database)
+            os.fchmod(fd, model.st_mode & 0o666)
+            if os.geteuid() == 0:
+                os.fchown(fd, model.st_uid, model.st_gid)
         return fd
 
 

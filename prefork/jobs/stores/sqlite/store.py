@@ -52,7 +52,7 @@ class SqliteStore:
         self._commit = Transaction(writer)
         self._write = Transaction(writer, sync=False)
         self._read = Transaction(Gate(path, "BEGIN") if path else writer)
-        self._bell = Bell(f"{path}-bell") if path else None
+        self._bell = Bell(path) if path else None
 
     def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
         task, policy, priority, delay, run_at = order
