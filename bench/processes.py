@@ -153,6 +153,18 @@ class Tree:
         """Bytes of memory, with each shared page divided among the processes that map it."""
         return sum(self.each(lambda member: member.memory_full_info().pss))
 
+    def peak_added(self, work: Callable[[], object]) -> int:
+        """Bytes by which the resident size rose at its highest during `work`, summed over the processes."""
+
+        def peak(member: psutil.Process) -> int:
+            status = Path(f"/proc/{member.pid}/status").read_text()
+            return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+        self.each(lambda member: Path(f"/proc/{member.pid}/clear_refs").write_text("5"))  # resets the peak
+        before = sum(self.each(peak))
+        work()
+        return sum(self.each(peak)) - before
+
     def fault(self, what: str) -> BenchError:
         return BenchError(f"`{' '.join(self.command)}` did not {what}. Its log ends:\n{self.log()[-3000:]}")
 

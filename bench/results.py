@@ -45,6 +45,8 @@ class Row:
     errors: int = 0
     """Requests or jobs that prefork failed while this was measured. Any at all misses the target."""
     note: str = ""
+    own_cpu: Mapping[str, float] = field(default_factory=dict)
+    """Microseconds of user time for a request, less the app's, for "prefork" and for each peer."""
 
     @property
     def ratio(self) -> float | None:

@@ -69,5 +69,5 @@ def run(package: str, suite: Suite, names: Sequence[str], effort: Effort) -> lis
         console.print(f"({result.seconds:.0f} s) {ratios}")
         if result.failure:
             console.print(result.failure, style="red")
-    show(suite.title, report.HEADINGS, report.table(package, suite, taken))
+    show(suite.title, *report.table(package, suite, taken))
     return [name for name, result in taken.items() if result.failure]

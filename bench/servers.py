@@ -85,6 +85,7 @@ def _prefork(launch: Launch, place: Place) -> list[str]:
     return [
         *(script("prefork"), "serve", launch.app, "--bind", place.bind(launch)),
         *("--workers", str(launch.workers), "--threads", str(launch.threads), "--control", place.control),
+        *("--max-queue", MAX_CONNECTIONS),
         *_when(launch.tls, "--certfile", place.certificate, "--keyfile", place.key),
         *_when(launch.access_log, "--access-log"),
         *_when(launch.preload, "--preload"),
@@ -110,6 +111,7 @@ def _uvicorn(launch: Launch, place: Place) -> list[str]:
         *("--loop", "uvloop", "--http", "httptools", "--no-proxy-headers", "--no-server-header"),
         *("--ws", "websockets-sansio" if launch.websocket else "none", "--lifespan", "off"),
         *("--backlog", BACKLOG, "--timeout-keep-alive", KEEP_ALIVE),
+        *("--interface", "wsgi" if launch.interface == "wsgi" else "asgi3"),
         "--access-log" if launch.access_log else "--no-access-log",
         *_when(launch.tls, "--ssl-certfile", place.certificate, "--ssl-keyfile", place.key),
     ]
@@ -136,7 +138,6 @@ COMMANDS: dict[str, Callable[[Launch, Place], list[str]]] = {
     "prefork": _prefork,
     "gunicorn": _gunicorn,
     "gunicorn gthread": lambda launch, place: _gunicorn(launch, place, "gthread"),
-    "gunicorn gevent": lambda launch, place: _gunicorn(launch, place, "gevent"),
     "gunicorn asgi": lambda launch, place: _gunicorn(launch, place, "asgi"),
     "uvicorn": _uvicorn,
     "granian": _granian,
@@ -165,7 +166,7 @@ class Server(Tree):
         self.place = Place(free_port(), Path(self._directory.name))
         self.port = self.place.port
         self.url = f"{'https' if launch.tls else 'http'}://{HOST}:{self.port}"
-        self._tls = self._issue_certificate() if launch.tls else None
+        self.tls = self._issue_certificate() if launch.tls else None
         command = [*COMMANDS[launch.server](launch, self.place), *launch.flags]
         super().__init__(command, cpus=launch.cpus, env=env)
 
@@ -192,12 +193,16 @@ class Server(Tree):
             sock.settimeout(timeout)
             sock.connect(self.place.socket if self.launch.unix else (HOST, self.port))
             on_error.pop_all()
-        return self._tls.wrap_socket(sock, server_hostname=HOST) if self._tls else sock
+        return self.tls.wrap_socket(sock, server_hostname=HOST) if self.tls else sock
 
     def fetch(self, request: bytes, timeout: float = 30) -> tuple[int, bytes]:
         """Send one request on a new connection, and return the status and the body."""
         with self.connect(timeout) as sock:
             return exchange(sock, request)
+
+    def order(self, *words: str) -> list[str]:
+        """The command line that gives an order, such as `reload`, to this prefork."""
+        return [script("prefork"), *words, "--control", self.place.control]
 
     def wait_answering(self) -> None:
         def answers() -> bool:

@@ -10,16 +10,16 @@ function init(args)
   for i = 1, count do
     requests[i] = template:gsub("@@@@@@@@", string.format("%08x", i * 2654435761 % 2 ^ 32))
   end
-  next_request = function()
-    at = at % count + 1
-    return requests[at]
+  -- wrk copies the result of `request` for every send. Without one, it asks `wrk.format` just once.
+  wrk.format = function() return template end
+  if count > 1 then
+    request = function()
+      at = at % count + 1
+      return requests[at]
+    end
   end
   print("started")
   io.stdout:flush()
-end
-
-function request()
-  return next_request()
 end
 
 function done(summary, latency)

@@ -1,0 +1,1 @@
+"""The classic cluster experiment, which `python -m bench` runs when it is given no command."""

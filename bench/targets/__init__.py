@@ -1,0 +1,1 @@
+"""The figures that prefork sets out to reach."""
