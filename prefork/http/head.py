@@ -101,7 +101,7 @@ class Fields:
 
 
 class Head:
-    __slots__ = ("fields", "keep_alive", "line", "memo", "method", "query", "raw_path", "usual", "version")
+    __slots__ = ("fields", "keep_alive", "line", "memo", "method", "query", "raw_path", "target", "usual", "version")
 
     def __init__(self, raw: bytes, previous: Fields | None = None) -> None:
         """Parse a whole head, from the request line through the blank line."""
@@ -127,6 +127,7 @@ class Head:
             target, fields = _other_target(method, target, fields)
         self.line = line
         self.method = method.decode()
+        self.target = target
         self.raw_path, _, self.query = target.partition(b"?")
         self.fields = fields
         self.usual = version == "1.1" and method != b"HEAD"  # its response needs no special framing

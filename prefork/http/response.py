@@ -109,6 +109,15 @@ def _make_preamble(key: tuple[Any, ...]) -> tuple[Preamble, bool]:
 # Look up `preambles[status, *headers]`, where each header is a tuple.
 preambles = Memo(_make_preamble)
 
+
+def preamble_for(status: int | Text, headers: Iterable[Any]) -> Preamble:
+    key = (status, *headers)
+    try:
+        return preambles[key]
+    except TypeError:  # The headers are lists, or hold something other than text.
+        return Preamble(status, [(name, _to_bytes(value)) for name, value in key[1:]])
+
+
 _date_line = b""
 _date_second = 0
 

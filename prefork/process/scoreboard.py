@@ -35,6 +35,7 @@ TASKS = 6  # finished work that is not HTTP
 # Scoreboard.orders, which the master writes
 CUTOFF = 0  # when a draining worker must cut what is left; 0 until it is told to drain
 DOOMED = 1  # SIGTERM means die now, not drain
+FINAL = 2  # the whole server is stopping, so there is nobody to give connections to
 
 _LABEL = struct.Struct("240s")
 _HEADER = 64
@@ -123,6 +124,7 @@ ABSENT = 2**32 - 1
 # Roster.flags, which the master writes
 BACKLOG = 0  # requests are waiting in the ready queue
 SEATS_USED = 1
+CROWDED = 2  # the master is out of descriptors, and can keep no more connections alive
 
 
 class Roster:

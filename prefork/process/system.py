@@ -11,6 +11,9 @@ from dataclasses import dataclass
 
 from prefork.errors import PreforkError
 
+# Asks a worker to write its threads' stacks. Apps have their own uses for SIGUSR1 and SIGUSR2.
+DUMP_SIGNAL = signal.SIGRTMAX - 1 if sys.platform == "linux" else signal.SIGUSR2
+
 
 def anonymous_file(name: str, size: int = 0) -> int:
     """A file with no name, to share between processes. Its pages cost nothing until they are touched."""

@@ -1,0 +1,1 @@
+"""Serving asynchronous apps. A worker imports this, and with it asyncio, only if its app is one."""

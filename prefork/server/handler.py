@@ -1,0 +1,89 @@
+"""Plain handlers: a function from a `Request` to what should be sent."""
+
+import json
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from prefork.http.errors import BadResponse
+from prefork.http.head import Head
+from prefork.http.response import PLAIN_TEXT, Preamble, preamble_for, preambles
+from prefork.server.connection import Connection
+from prefork.server.context import base_context
+from prefork.server.faults import report
+from prefork.server.messages import Request, Response
+from prefork.server.spool import Body, Spool
+from prefork.server.wsgi import as_bytes, stream
+
+_JSON = (b"content-type", b"application/json")
+_BINARY = (b"content-type", b"application/octet-stream")
+_OK_TEXT = (200, PLAIN_TEXT)
+_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+def render(result: object) -> tuple[Preamble, Any]:
+    """The head, and the body: bytes, or something to iterate over."""
+    if type(result) is str:
+        return preambles[_OK_TEXT], result.encode()
+    body, status, given = (
+        (result.body, result.status, result.headers) if isinstance(result, Response) else (result, 200, None)
+    )
+    if isinstance(body, str):
+        kind, body = PLAIN_TEXT, body.encode()
+    elif isinstance(body, dict | list):
+        kind, body = _JSON, _to_json(body).encode()
+    elif isinstance(body, bytes | bytearray | memoryview):
+        kind, body = _BINARY, bytes(body)
+    elif isinstance(body, Iterable | AsyncIterable) and not isinstance(body, tuple | set):
+        kind = PLAIN_TEXT
+    else:
+        wanted = "str, bytes, a dict, a list, an iterator or a Response"
+        raise BadResponse(f"A handler must return {wanted}, not {type(body).__name__}.")
+    headers: list[Any] = [*(given.items() if isinstance(given, Mapping) else given or ())]
+    if body != b"" and not any(name.lower() in ("content-type", b"content-type") for name, _ in headers):
+        headers.append(kind)
+    return preamble_for(status, headers), body
+
+
+def encode_piece(piece: object) -> bytes:
+    return piece.encode() if isinstance(piece, str) else as_bytes(piece)
+
+
+def make_request(conn: Connection, head: Head, body: Body) -> Request:
+    request = Request()
+    request._conn, request._head, request._body = conn, head, body
+    return request
+
+
+class HandlerAdapter:
+    def __init__(self, handler: Callable[[Request], object]) -> None:
+        self._handler = handler
+        self._new_context = base_context().copy
+
+    def serve(self, conn: Connection, head: Head, body: Body, more: bool) -> None:
+        if more:
+            assert isinstance(body, bytes)
+            Spool(conn, head, body, self.serve)
+        else:
+            self._new_context().run(self._call, conn, head, body)
+
+    def _call(self, conn: Connection, head: Head, body: Body) -> None:
+        try:
+            preamble, content = render(self._handler(make_request(conn, head, body)))
+            if type(content) is bytes:
+                conn.respond(preamble, content)
+            else:
+                self._stream(conn, preamble, content)
+        except BaseException as error:
+            report(conn, head, error)
+        finally:
+            if not isinstance(body, bytes):
+                body.close()
+
+    def _stream(self, conn: Connection, preamble: Preamble, content: Iterator[object]) -> None:
+        if not isinstance(content, Iterable):
+            raise BadResponse("Only an async handler can answer with an async iterator.")
+        try:
+            stream(conn, preamble, map(encode_piece, content))
+        finally:
+            if close := getattr(content, "close", None):
+                close()

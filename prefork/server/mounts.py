@@ -1,0 +1,23 @@
+"""Choosing an app by path."""
+
+from collections.abc import Mapping
+
+from prefork.http.head import Head
+from prefork.server.connection import Connection
+from prefork.server.exchange import App
+
+
+def mount(apps: Mapping[str, App], otherwise: App) -> App:
+    """The longest prefix wins, on whole segments. A prefix has no slash at its end, so the root is ""."""
+    if not apps:
+        return otherwise
+    table = [(prefix.encode(), prefix.encode() + b"/", apps[prefix]) for prefix in sorted(apps, reverse=True)]
+
+    def serve(conn: Connection, head: Head, body: bytes, more: bool) -> None:
+        path = head.raw_path
+        for exact, under, app in table:
+            if path.startswith(under) or path == exact:
+                return app(conn, head, body, more)
+        otherwise(conn, head, body, more)
+
+    return serve
