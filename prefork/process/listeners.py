@@ -21,6 +21,11 @@ class Listener:
     def url(self, tls: bool = False) -> str:
         return self.address if self.address.startswith("unix:") else f"http{'s' * tls}://{self.address}"
 
+    def endpoint(self) -> tuple[str, int | None]:
+        """The host and port, or the path and None."""
+        name = self.sock.getsockname()
+        return (name[0], name[1]) if isinstance(name, tuple) else (os.fsdecode(name), None)
+
     def close(self) -> None:
         self.sock.close()
         if self.path:

@@ -109,10 +109,6 @@ class Scoreboard:
     def size(lanes: int, capacity: int) -> int:
         return _HEADER + lanes * (_FIXED + 9 * (capacity + -capacity % 8))
 
-    @classmethod
-    def create(cls, lanes: int, capacity: int) -> "Scoreboard":
-        return cls(system.anonymous_file("scoreboard", cls.size(lanes, capacity)), lanes, capacity)
-
     @property
     def handled(self) -> int:
         return sum(lane.handled for lane in self.lanes)

@@ -122,3 +122,22 @@ class Identity:
             os.setgroups([])
         os.setgid(self.gid)
         os.setuid(self.uid)
+
+
+def read_dump(fd: int) -> str:
+    """Take the text out of an anonymous file that another process writes to."""
+    text = os.pread(fd, 1 << 16, 0).decode(errors="replace")
+    if text:
+        os.ftruncate(fd, 0)
+        os.lseek(fd, 0, os.SEEK_SET)
+    return text.partition("\nExtension modules:")[0].strip()
+
+
+def private_memory(pid: int | None) -> int:
+    """The bytes that would be freed if the process ended; 0 if it has."""
+    import psutil
+
+    try:
+        return int(psutil.Process(pid).memory_full_info().uss) if pid else 0
+    except psutil.Error:
+        return 0

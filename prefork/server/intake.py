@@ -25,11 +25,14 @@ _OUT_OF_DESCRIPTORS = 0.1
 
 
 class Intake:
+    """It owns `listeners`."""
+
     def __init__(self, lane: "Lane", listeners: list[socket.socket], queue: socket.socket) -> None:
         self.queue_ended = False  # the master is stopping, and has nothing more to hand out
         self._lane = lane
         self._queue = queue
         self._families = [int(each.family) for each in listeners]
+        self._listeners = listeners
         self._sources: dict[int, Callable[[], bool]] = {queue.fileno(): self.pull}
         for index, listener in enumerate(listeners):
             self._sources[listener.fileno()] = partial(self._accept, listener, index)
@@ -53,12 +56,12 @@ class Intake:
             self._lane.reactor.call_later(seconds, self.open)
 
     def close(self, keep_queue: bool) -> None:
-        # If the kernel had chosen this lane to wake for something, no other has heard of it.
-        # The master's next look at the listeners and the queue covers that.
         for fd in list(self._sources):
             if not (keep_queue and fd == self._queue.fileno()):
                 self._lane.reactor.unwatch(fd)
                 del self._sources[fd]
+        for listener in self._listeners:
+            listener.close()  # A stopping server should refuse connections, not leave them waiting.
 
     def _on_ready(self, take: Callable[[], bool], _events: int) -> None:
         lane = self._lane

@@ -89,7 +89,7 @@ class Lane:
         self.claim = self._lease.claim
 
         self.line = Line(reactor, site.line, page)
-        self.intake = Intake(self, site.listeners, site.queue)
+        self.intake = Intake(self, [each.dup() for each in site.listeners], site.queue)
         self._escrow = Escrow(self.line, page, index) if site.settings.timeout and not site.tls else None
         self._ticket = loans.first_ticket(site.worker_id, index)
         self._interval = min(_SWEEP, site.settings.timeout / 10 or _SWEEP)

@@ -138,7 +138,7 @@ class Call(Exchange):
             conn.write(bytes(held))
         conn.write(piece, last)
         if conn.head is None:
-            self._gone |= not last and conn.closed
+            self._gone |= not last
             self._end()
 
     def _flush_soon(self) -> None:

@@ -1,0 +1,3 @@
+from prefork.cli import main
+
+main(prog_name="prefork")

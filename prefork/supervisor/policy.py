@@ -1,0 +1,355 @@
+"""Every decision of the supervisor, as a state machine with no clock, process or socket of its own.
+
+Events and requests only change the state. `step` then compares what is with what should be, and returns actions:
+
+- An empty slot gets a worker of the current release, after a delay if its workers keep failing.
+- A worker that is of the wrong release, or due for recycling, is replaced: one at a time, replacement first.
+- A reload makes a new release the *candidate*, which becomes current once it fills every slot. If any part of it
+  fails it is dropped, and its workers are then simply of the wrong release. That is the rollback.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from prefork.process.system import ExitStatus
+from prefork.supervisor.records import (
+    Action,
+    Drain,
+    Exit,
+    Kill,
+    Lost,
+    Phase,
+    Release,
+    Reloaded,
+    Slot,
+    Spawn,
+    Started,
+    StartTemplate,
+    StopTemplate,
+    WorkerRecord,
+)
+
+STABLE = 1.0  # a worker that crashes after living this long is not in a crash loop
+FIRST_DELAY = 0.1
+LONGEST_BOOT_DELAY = 5.0
+LONGEST_CRASH_DELAY = 1.0  # it could start, so the crashes may be the work of a few requests
+
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def _change(method: "Callable[Concatenate[Policy, _P], _R]") -> "Callable[Concatenate[Policy, _P], _R]":
+    def counted(self: "Policy", /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        self.changes += 1
+        return method(self, *args, **kwargs)
+
+    return counted
+
+
+class Policy:
+    def __init__(self, release: Release) -> None:
+        self.current = release
+        self.candidate: Release | None = None
+        self.releases = [release]
+        self.slots: list[Slot] = []
+        self.workers: dict[int, WorkerRecord] = {}
+        self.started = self.stopping = self.done = False
+        self.changes = 0  # events and requests so far; while it stands still, `step` has nothing new to say
+        self.hold = False  # stay up although no worker is left or due
+        self._failure: str | None = None
+        self._rollback: Reloaded | None = None  # a failed reload, to be reported once it has been undone
+        self._ids = itertools.count(1)
+        self._actions: list[Action] = []
+        for pool in release.pools.values():
+            self.scale(pool.name, pool.size)
+
+    @property
+    def reloading(self) -> bool:
+        return bool(self.candidate or self._rollback)
+
+    def size(self, pool: str) -> int:
+        return sum(slot.pool == pool for slot in self.slots)
+
+    # Requests
+
+    @_change
+    def reload(self, release: Release) -> None:
+        assert self.started and not self.reloading and not self.stopping
+        self.candidate = release
+        self.releases.append(release)
+
+    @_change
+    def add_slot(self, pool: str, env: dict[str, str] | None = None) -> Slot:
+        taken = {slot.index for slot in self.slots if slot.pool == pool}
+        index = next(each for each in itertools.count() if each not in taken)
+        self.slots.append(slot := Slot(pool, index, env or {}, next(self._ids)))
+        return slot
+
+    @_change
+    def scale(self, pool: str, size: int) -> None:
+        for _ in range(size - self.size(pool)):
+            self.add_slot(pool)
+        for slot in sorted((each for each in self.slots if each.pool == pool), key=lambda s: s.index)[size:]:
+            self.slots.remove(slot)
+
+    @_change
+    def disconnect(self, worker: WorkerRecord, now: float, timeout: float | None = None) -> None:
+        """Drain a worker, and do not replace it."""
+        if worker.live and worker.slot in self.slots:
+            self.slots.remove(worker.slot)
+        self._dismiss(worker, now, "disconnect", timeout)
+
+    @_change
+    def recycle(self, worker: WorkerRecord, cause: str) -> None:
+        """Replace a worker when its turn comes. It works on until then."""
+        if worker.phase is Phase.READY:
+            worker.cause = worker.cause or cause
+
+    @_change
+    def evict(self, worker: WorkerRecord, now: float, cause: str, kill: bool = False) -> None:
+        """Replace a worker at once, whether or not a replacement is ready."""
+        if worker.live and not worker.pool.restart and worker.slot in self.slots:
+            self.slots.remove(worker.slot)
+        worker.cause = cause
+        if kill:
+            self._kill(worker)
+        elif worker.phase is Phase.READY:
+            self._drain(worker, now)
+
+    @_change
+    def stop(self, now: float, at_once: bool = False) -> None:
+        if self.reloading:
+            release = self.candidate or (self._rollback.release if self._rollback else self.current)
+            self._actions.append(Reloaded(release, "The server is stopping."))
+            self.candidate = self._rollback = None
+        first, self.stopping = not self.stopping, True
+        for worker in self.workers.values():
+            if at_once:
+                worker.deliberate = True
+                self._kill(worker)
+            elif first and worker.phase is Phase.DRAINING:
+                self._drain(worker, now)  # A patient one now has a deadline too.
+
+    @_change
+    def postpone(self, seconds: float) -> None:
+        """The master was suspended, perhaps with everything else, so that time counts against nobody."""
+        for worker in self.workers.values():
+            worker.deadline += seconds
+        for release in self.releases:
+            release.deadline += seconds
+
+    # Events
+
+    @_change
+    def on_template_ready(self, release: Release) -> None:
+        release.phase, release.deadline, release.failures = Phase.READY, math.inf, 0
+
+    @_change
+    def on_template_exit(self, release: Release, now: float, cause: str) -> None:
+        booting, release.phase, release.deadline = release.phase is Phase.STARTING, None, math.inf
+        if booting:
+            release.failures += 1
+            release.not_before = now + _delay(release.failures, LONGEST_BOOT_DELAY)
+        if booting or release is self.candidate:
+            self._on_release_failed(release, now, cause)
+
+    @_change
+    def on_ready(self, worker: WorkerRecord, now: float) -> None:
+        if worker.phase is not Phase.STARTING:
+            return
+        worker.phase, worker.was_ready, worker.born, worker.deadline = Phase.READY, True, now, math.inf
+        for other in self.workers.values():
+            if other is not worker and other.slot is worker.slot and other.live:
+                self._dismiss(other, now, "reload")
+
+    @_change
+    def on_exit(self, worker: WorkerRecord, status: ExitStatus, now: float, blameless: bool = False) -> None:
+        """`blameless` says that a crash was its work's fault, and is no reason to delay its replacement."""
+        del self.workers[worker.id]
+        slot = worker.slot
+        if worker.deliberate or (worker.was_ready and not worker.live):
+            return
+        if worker.was_ready and (status.clean or not worker.pool.restart):
+            if slot in self.slots:
+                self.slots.remove(slot)
+            return self._actions.append(Lost(worker, status, None))
+        worker.cause = "crash" if worker.was_ready else "boot"
+        cause = worker.complaint or f"{worker.name.capitalize()} {status}{' while starting' * (not worker.was_ready)}."
+        cause = f"{cause}\n{worker.last_words}".rstrip()
+        if worker.release is self.candidate or not (worker.was_ready or self.started):
+            return self._on_release_failed(worker.release, now, cause)
+        if not worker.was_ready:
+            slot.failures += 1
+            delay = _delay(slot.failures, LONGEST_BOOT_DELAY)
+            self._on_release_failed(worker.release, now, cause)
+        else:
+            slot.failures = 1 if blameless or now - worker.born >= STABLE else slot.failures + 1
+            delay = _delay(slot.failures - 3, LONGEST_CRASH_DELAY)
+        slot.not_before = now + delay
+        if not worker.pool.restart and not self._live(slot) and slot in self.slots:
+            self.slots.remove(slot)
+        self._actions.append(Lost(worker, status, delay if slot in self.slots else None))
+
+    def _on_release_failed(self, release: Release, now: float, cause: str) -> None:
+        if release is self.candidate:
+            self.candidate, self._rollback = None, Reloaded(release, cause)
+        elif not self.started:
+            self._failure = self._failure or cause
+            self.stop(now)
+        elif self._rollback and release is self.current:
+            failure = f"{self._rollback.failure}\nThe old release cannot start either:\n{cause}"
+            self._actions.append(Reloaded(self._rollback.release, failure))
+            self._rollback = None
+
+    # Reconciling
+
+    def step(self, now: float) -> list[Action]:
+        if not self.done:
+            self._enforce_deadlines(now)
+            self._dismiss_unwanted(now)
+            if not self.stopping:
+                self._conclude()
+                self._dismiss_unwanted(now)
+                self._fill_and_replace(now)
+            self._retire_releases()
+            self._exit_if_empty(now)
+        actions, self._actions = self._actions, []
+        return actions
+
+    def next_deadline(self, now: float) -> float:
+        """When `step` should be called, if nothing happens before."""
+        times = [each.deadline for each in self.workers.values()] + [slot.not_before for slot in self.slots]
+        times += [time for each in self.releases for time in (each.deadline, each.not_before)]
+        return min((time for time in times if time > now), default=math.inf)
+
+    def _enforce_deadlines(self, now: float) -> None:
+        for worker in self.workers.values():
+            if worker.deadline <= now and worker.phase is Phase.STARTING:
+                limit = worker.release.settings.boot_timeout
+                worker.complaint = f"{worker.name.capitalize()} was not ready after {limit:g}s (--boot-timeout)."
+                self._kill(worker)
+            elif worker.deadline <= now:
+                self._kill(worker, "it has not drained in time (--graceful-timeout)")
+        for release in self.releases:
+            if release.deadline <= now:
+                self._actions.append(StopTemplate(release))
+                limit = release.settings.boot_timeout
+                self.on_template_exit(release, now, f"The app had not loaded after {limit:g}s (--boot-timeout).")
+
+    def _dismiss_unwanted(self, now: float) -> None:
+        others_left = any(not each.pool.auxiliary for each in self.workers.values())
+        slots = set(self.slots)
+        for worker in self.workers.values():
+            if not worker.live:
+                continue
+            if self.stopping and not (worker.pool.auxiliary and others_left):
+                self._dismiss(worker, now, "stop")
+            elif worker.slot not in slots:
+                self._dismiss(worker, now, "scale")
+            elif worker.phase is Phase.STARTING and worker.release not in (self.current, self.candidate):
+                self._dismiss(worker, now, "reload")
+
+    def _conclude(self) -> None:
+        def fills_every_slot(release: Release) -> bool:
+            ready = {w.slot for w in self.workers.values() if w.phase is Phase.READY and w.release is release}
+            return release.phase is Phase.READY and ready.issuperset(self.slots)
+
+        if not self.started and fills_every_slot(self.current):
+            self.started = True
+            self._actions.append(Started())
+        elif (release := self.candidate) and fills_every_slot(release):
+            for name, pool in release.pools.items():
+                if pool.size != self.current.pools[name].size:
+                    self.scale(name, pool.size)
+            self.current, self.candidate = release, None
+            self._actions.append(Reloaded(release, None))
+        elif self._rollback and not any(w.live and w.release is not self.current for w in self.workers.values()):
+            self._actions.append(self._rollback)
+            self._rollback = None
+
+    def _fill_and_replace(self, now: float) -> None:
+        target = self.candidate or self.current
+        occupants: dict[Slot, list[WorkerRecord]] = {slot: [] for slot in self.slots}
+        for worker in self.workers.values():
+            if worker.live:
+                occupants[worker.slot].append(worker)
+        busy = any(
+            worker.phase is Phase.STARTING and worker.release is target and (self.candidate or len(workers) > 1)
+            for workers in occupants.values()
+            for worker in workers
+        )
+        if not self.started or self.candidate:
+            self._has_template(target, now)
+        # The empty slots come first: the reload may be the cure for whatever emptied them.
+        for slot in sorted(occupants, key=lambda each: len(occupants[each])):
+            workers = occupants[slot]
+            outdated = all(worker.release is not target for worker in workers)
+            worn = not self.candidate and all(worker.cause for worker in workers)
+            due = slot.not_before <= now
+            replace = (outdated or worn) and (self.candidate or (workers and due))
+            if replace and not busy and self._has_template(target, now):
+                busy = True
+                self._spawn(slot, target, now)
+            elif not workers and due and self._has_template(self.current, now):
+                self._spawn(slot, self.current, now)
+
+    def _has_template(self, release: Release, now: float) -> bool:
+        if release.phase is None and release.not_before <= now:
+            release.phase, release.deadline = Phase.STARTING, now + release.settings.boot_timeout
+            self._actions.append(StartTemplate(release))
+        return release.phase is Phase.READY
+
+    def _retire_releases(self) -> None:
+        needed = {worker.release for worker in self.workers.values()}
+        if not self.stopping:
+            needed |= {self.current, self.candidate or self.current}
+        for release in [each for each in self.releases if each not in needed]:
+            self.releases.remove(release)
+            self._actions.append(StopTemplate(release))
+
+    def _exit_if_empty(self, now: float) -> None:
+        pools = self.current.pools
+        names = {slot.pool for slot in self.slots} | {worker.slot.pool for worker in self.workers.values()}
+        if not (self.stopping or self.hold) and all(pools[name].auxiliary for name in names):
+            self.stop(now)
+            self._dismiss_unwanted(now)
+            self._retire_releases()
+        if self.stopping and not self.workers:
+            self.done = True
+            self._actions.append(Exit(self._failure))
+
+    def _live(self, slot: Slot) -> bool:
+        return any(worker.slot is slot and worker.live for worker in self.workers.values())
+
+    def _spawn(self, slot: Slot, release: Release, now: float) -> None:
+        worker_id, slot.reserved_id = slot.reserved_id or next(self._ids), None
+        worker = WorkerRecord(worker_id, slot, release, now, now + release.settings.boot_timeout)
+        self.workers[worker_id] = worker
+        self._actions.append(Spawn(worker))
+
+    def _dismiss(self, worker: WorkerRecord, now: float, cause: str, timeout: float | None = None) -> None:
+        if worker.live:
+            worker.deliberate, worker.cause = True, worker.cause or cause
+        if worker.phase is Phase.STARTING:
+            self._kill(worker)
+        elif worker.phase is Phase.READY:
+            self._drain(worker, now, timeout)
+
+    def _drain(self, worker: WorkerRecord, now: float, timeout: float | None = None) -> None:
+        if timeout is None:
+            patient = worker.pool.patient and not self.stopping
+            timeout = math.inf if patient else worker.release.settings.graceful_timeout
+        worker.phase, worker.deadline = Phase.DRAINING, min(worker.deadline, now + timeout)
+        self._actions.append(Drain(worker))
+
+    def _kill(self, worker: WorkerRecord, why: str | None = None) -> None:
+        if worker.phase is not Phase.DYING:
+            worker.phase, worker.deadline = Phase.DYING, math.inf
+            self._actions.append(Kill(worker, why))
+
+
+def _delay(failures: int, longest: float) -> float:
+    return min(FIRST_DELAY * 2.0 ** min(failures - 1, 16), longest) if failures > 0 else 0.0

@@ -1,0 +1,126 @@
+"""Starting a release's template, from the interpreter and directory as the user typed them."""
+
+import fcntl
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+import prefork
+from prefork.errors import PreforkError
+from prefork.process import descriptors, system
+from prefork.process.channel import PROTOCOL, Link, Message
+from prefork.process.reactor import Reactor
+from prefork.supervisor.records import Release
+
+# -P keeps the app's directory from shadowing our imports. The master's own prefork is the last resort.
+_BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from prefork.worker.template import main; main()"
+_OUR_PARENT = os.path.dirname(os.path.dirname(os.path.abspath(prefork.__file__)))
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where code comes from. With its symlinks it may mean a new release each time; `resolved`, it is one."""
+
+    directory: str
+    python: str
+
+    @classmethod
+    def as_typed(cls) -> "Place":
+        directory, typed = os.getcwd(), os.environ.get("PWD", "")
+        if os.path.isabs(typed) and os.path.realpath(typed) == directory:
+            directory = typed
+        # A script's #! line names the interpreter of one virtualenv; the path to the script may go through a symlink.
+        beside = os.path.join(directory, os.path.dirname(sys.argv[0]), os.path.basename(sys.executable))
+        relative = os.path.join(directory, sys.orig_argv[0])
+        for python in (beside, relative):
+            if _resolve_directory_of(python) == _resolve_directory_of(sys.executable):
+                return cls(directory, python)
+        return cls(directory, sys.executable)
+
+    def resolved(self, chdir: str | None) -> "Place":
+        directory = os.path.realpath(os.path.join(self.directory, chdir or ""))
+        if not os.path.isdir(directory):
+            raise PreforkError(f"There is no directory {directory}{' (--chdir)' * bool(chdir)}.")
+        return Place(directory, _resolve_directory_of(self.python))
+
+
+def _resolve_directory_of(python: str) -> str:
+    """The interpreter itself is a symlink that must stay one, or it would leave its virtualenv."""
+    return os.path.join(os.path.realpath(os.path.dirname(python)), os.path.basename(python))
+
+
+class Template:
+    """A release's template process, which can be started again if it dies. `path` is added to `sys.path`."""
+
+    def __init__(self, reactor: Reactor, release: Release, place: Place, path: list[str]) -> None:
+        self.release = release
+        self.place = place
+        self.process: subprocess.Popen[bytes] | None = None
+        self._reactor = reactor
+        self._path = path
+        self._complaint: str | None = None
+        self._sources = -1
+
+    def start(self, on_message: Callable[[Message], object], on_exit: Callable[[str], object]) -> None:
+        """Raises OSError if it cannot."""
+        if self._sources < 0:
+            self._sources = system.anonymous_file("sources")
+            fcntl.fcntl(self._sources, fcntl.F_SETFL, os.O_APPEND)
+        ours, theirs = descriptors.socket_pair()
+        with theirs:
+            self.process = subprocess.Popen(
+                [self.place.python, *_interpreter_flags(), "-P", "-c", _BOOT, _OUR_PARENT, str(theirs.fileno())],
+                cwd=self.place.directory,
+                env=os.environ | {"PWD": self.place.directory},
+                pass_fds=[theirs.fileno()],
+            )
+        self._complaint = None
+        self._dump = system.anonymous_file("dump")
+        self._lifeline_reader, self._lifeline = os.pipe()
+        self._link = Link(self._reactor, ours, lambda m: self._on_message(m, on_message), lambda: on_exit(self.stop()))
+        self._link.start()
+
+    def send(self, message: Message, fds: list[int]) -> None:
+        self._link.send(message, fds)
+
+    def stop(self) -> str:
+        """End the process, and say what was wrong with it, supposing that it ended unasked."""
+        process, self.process = self.process, None
+        if process is None:
+            return ""
+        process.kill()
+        status = system.ExitStatus.from_returncode(process.wait())
+        self._link.close()
+        dump = system.read_dump(self._dump)
+        descriptors.close_all((self._lifeline, self._lifeline_reader, self._dump))
+        return self._complaint or f"The template {status}.\n{dump}".rstrip()
+
+    def close(self) -> None:
+        self.stop()
+        if self._sources >= 0:
+            os.close(self._sources)
+            self._sources = -1
+
+    def _on_message(self, message: Message, otherwise: Callable[[Message], object]) -> None:
+        if message["op"] == "failed":
+            self._complaint = message["cause"]
+        elif message["op"] != "hello":
+            otherwise(message)
+        elif message["protocol"] != PROTOCOL:
+            self._complaint = "The new release has a version of prefork that this master cannot drive. Restart it."
+            self._link.finish()
+        else:
+            setup = {
+                "op": "setup",
+                "settings": asdict(self.release.settings),
+                "pools": [(pool.entry, pool.app) for pool in self.release.pools.values()],
+                "path": self._path,
+            }
+            self.send(setup, [os.dup(fd) for fd in (self._lifeline_reader, self._sources, self._dump)])
+
+
+def _interpreter_flags() -> list[str]:
+    """-O, -W, -X and the like, as `multiprocessing` passes them on."""
+    return list(subprocess._args_from_interpreter_flags())  # type: ignore[attr-defined]

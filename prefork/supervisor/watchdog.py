@@ -1,0 +1,86 @@
+"""Watching the scoreboards for workers that have hung, or are due for recycling."""
+
+import re
+from collections.abc import Mapping
+from functools import partial
+from time import monotonic
+
+from prefork.log import logger
+from prefork.process import system
+from prefork.process.scoreboard import FINISHED, THREAD
+from prefork.supervisor.children import Child
+from prefork.supervisor.lending import Desk
+from prefork.supervisor.loop import Supervisor
+from prefork.supervisor.records import Phase
+
+_TICK = 0.25
+_QUICK_TICK = 0.02  # while requests are counted, so that a limit is not overshot by much
+_MEMORY_INTERVAL = 1.0
+_TIME_TO_DUMP = 0.05
+
+
+class Watchdog:
+    def __init__(self, supervisor: Supervisor, desks: Mapping[str, Desk]) -> None:
+        self._supervisor = supervisor
+        self._desks = desks
+        self._hung: dict[int, set[int]] = {}  # lanes, by worker
+        self._ticked = self._weighed = monotonic()
+        supervisor.on("exit", lambda child, _status: self._hung.pop(child.id, None))
+        supervisor.reactor.call_later(_TICK, self._tick)
+
+    def _tick(self) -> None:
+        supervisor, now = self._supervisor, monotonic()
+        # If the master was suspended, the workers probably were too, and need a moment to show life.
+        late, self._ticked = now - self._ticked > 1 or now - supervisor.resumed_at < 1, now
+        if weigh := now - self._weighed >= _MEMORY_INTERVAL:
+            self._weighed = now
+        supervisor.check_orphans()
+        for child in list(supervisor.children.values()):
+            record = child.record
+            if record.was_ready and record.slot.pool in self._desks and record.phase is not Phase.DYING and not late:
+                self._check_lanes(child, now)
+            if record.phase is Phase.READY and not (record.cause or record.pool.auxiliary):
+                self._check_wear(child, now, weigh)
+        supervisor.reactor.call_later(_QUICK_TICK if supervisor.settings.max_requests else _TICK, self._tick)
+
+    def _check_lanes(self, child: Child, now: float) -> None:
+        timeout = child.record.release.settings.timeout
+        working = {i for i, page in enumerate(child.board.lanes) if page.counts[THREAD] and not page.counts[FINISHED]}
+        known = self._hung.get(child.id, set())
+        hung = [i for i in working - known if timeout and now - child.board.lanes[i].last_alive > timeout]
+        if hung:
+            self._hung[child.id] = known | set(hung)
+            child.signal(system.DUMP_SIGNAL)
+            self._supervisor.reactor.call_later(_TIME_TO_DUMP, partial(self._condemn, child, hung))
+        elif known and working <= known and child.record.phase is Phase.DRAINING:
+            self._supervisor.policy.evict(child.record, now, "timeout", kill=True)
+
+    def _condemn(self, child: Child, lanes: list[int]) -> None:
+        """Threads that are not hung get to finish their requests."""
+        if child.id not in self._supervisor.children:
+            return
+        record, stacks = child.record, child.stacks()
+        for lane in lanes:
+            page = child.board.lanes[lane]
+            stack = re.search(rf"hread 0x0*{page.counts[THREAD]:x}\b[^\n]*((?:\n  .*)*)", stacks)
+            logger.error(
+                "%s (pid %s) has been stuck for %gs (--timeout) in %s. Replacing it.%s",
+                *(record.name.capitalize(), child.pid, record.release.settings.timeout, page.label or "no request"),
+                f" Its stack, innermost first:{stack[1]}" if stack else "",
+            )
+            self._desks[record.slot.pool].give_up_on(child, lane)
+        used = sum(bool(page.counts[THREAD]) for page in child.board.lanes)
+        self._supervisor.policy.evict(record, monotonic(), "timeout", kill=len(self._hung[child.id]) == used)
+
+    def _check_wear(self, child: Child, now: float, weigh: bool) -> None:
+        record, settings = child.record, child.record.release.settings
+        if settings.max_requests and child.board.handled >= settings.max_requests:
+            cause, why = "requests", f"it has reached --max-requests, {settings.max_requests}"
+        elif settings.max_age and now - record.born >= settings.max_age:
+            cause, why = "age", f"it has reached --max-age, {settings.max_age:g}s"
+        elif settings.max_memory and weigh and (used := system.private_memory(child.pid)) > settings.max_memory:
+            cause, why = "memory", f"its private memory, {used >> 20}M, is over --max-memory"
+        else:
+            return
+        logger.info("Recycling %s (pid %s): %s.", record.name, child.pid, why)
+        self._supervisor.policy.recycle(record, cause)

@@ -1,0 +1,57 @@
+"""--preload's check that importing the app left nothing behind that forked workers would share by mistake."""
+
+import os
+import socket
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from prefork.errors import PreforkError
+
+_SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+
+
+@contextmanager
+def checked() -> Iterator[None]:
+    before = _open_descriptors()
+    yield
+    paths = {each.fd: each.path for each in psutil.Process().open_files()}
+    hazards = [f"the thread '{each.name}'" for each in threading.enumerate() if each is not threading.main_thread()]
+    hazards += filter(None, (_hazard(fd, paths.get(fd, "")) for fd in sorted(_open_descriptors() - before)))
+    if hazards:
+        raise PreforkError(
+            f"--preload is not safe: importing the app left {', '.join(hazards)}. A thread does not survive a fork, "
+            "and workers would share each connection. Create them on first use, or drop --preload."
+        )
+
+
+def _open_descriptors() -> set[int]:
+    names = os.listdir("/dev/fd")
+    return {int(name) for name in names if os.path.lexists(f"/dev/fd/{name}")}  # less the listing's own
+
+
+def _hazard(fd: int, path: str) -> str | None:
+    mode = os.fstat(fd).st_mode
+    if stat.S_ISSOCK(mode):
+        with socket.socket(fileno=os.dup(fd)) as sock:
+            try:
+                peer = sock.getpeername()
+            except OSError:
+                peer = None
+            if sock.type == socket.SOCK_DGRAM:
+                return None  # Syslog and statsd send whole datagrams, and expect no answer.
+            where = f"{peer[0]}:{peer[1]}" if isinstance(peer, tuple) else peer
+            return f"a socket connected to {where}" if where else "an open socket"
+    if stat.S_ISREG(mode) and (path.endswith(_SQLITE_SUFFIXES) or _begins_like_sqlite(fd)):
+        return f"the SQLite file {path} open"
+    return None
+
+
+def _begins_like_sqlite(fd: int) -> bool:
+    try:
+        return os.pread(fd, 15, 0) == b"SQLite format 3"  # Opening it anew would drop the process's locks.
+    except OSError:
+        return False

@@ -1,0 +1,121 @@
+"""Running lanes until they have drained: what every loop needs, and the bare one for synchronous apps."""
+
+import os
+import ssl
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from prefork.config import Settings
+from prefork.errors import PreforkError
+from prefork.log import logger
+from prefork.process import descriptors
+from prefork.process.reactor import Reactor
+from prefork.process.scoreboard import Roster
+from prefork.server import tls
+from prefork.server.access import AccessLog
+from prefork.server.exchange import App
+from prefork.server.lane import Lane, Site
+from prefork.server.probe import probe
+from prefork.server.space import Space
+from prefork.worker.runtime import Runtime
+
+_tls: ssl.SSLContext | None = None
+
+
+def prepare(settings: Settings) -> None:
+    """Runs in the template while it may still be root, so the key need not be readable by --user."""
+    global _tls
+    _tls = _tls or tls.make_context(settings)
+
+
+def make_site(runtime: Runtime, settings: Settings | None = None) -> Site:
+    """`settings` replaces the server's, for a pool that serves something else."""
+    settings, order, fds = settings or runtime.settings, runtime.order, runtime.fds
+    roster = Roster(fds["roster"])
+    return Site(
+        settings=settings,
+        worker_id=runtime.id,
+        board=runtime.board,
+        roster=roster,
+        seat=order["seat"],
+        space=Space(roster, order["seat"], settings.max_spill),
+        listeners=[descriptors.wrap(fd) for name, fd in fds.items() if name.startswith("listener")],
+        addresses=[(host, port) for host, port in order["addresses"]],
+        queue=descriptors.wrap(fds["queue"]),
+        line=descriptors.wrap(fds["line"]),
+        tls=_tls if settings.certfile else None,
+        access_log=AccessLog(runtime.log, runtime.id).record if settings.access_log else None,
+        on_exit=runtime.leave,
+    )
+
+
+def start(runtime: Runtime, reactor: Reactor, lanes: list[Lane], on_failure: Callable[[Exception], object]) -> None:
+    """Pass the reload check, report ready, and from then on have the lanes do as the master says."""
+
+    def tell_lanes(action: Callable[[Lane], object], _message: object) -> None:
+        for lane in lanes:
+            if lane.reactor is reactor:
+                action(lane)
+            else:
+                lane.reactor.call_from_thread(partial(action, lane))
+
+    def conclude(problem: str | None) -> None:
+        if problem:
+            on_failure(PreforkError(problem))
+        else:
+            runtime.ready(reactor)
+
+    for listener in lanes[0].site.listeners:
+        listener.close()  # Each lane has its own copy by now.
+    runtime.on("go", partial(tell_lanes, Lane.open))
+    runtime.on("drain", partial(tell_lanes, Lane.obey_orders))
+    runtime.catch_term()
+    first, target = lanes[0], lanes[0].settings.reload_check
+    if target and runtime.order["unproven"]:
+        first.reactor.call_from_thread(
+            lambda: probe(first, target, lambda problem: reactor.call_from_thread(partial(conclude, problem)))
+        )
+    else:
+        conclude(None)
+
+
+def serve_blocking(runtime: Runtime, site: Site, make_app: Callable[[Lane], App]) -> None:
+    """With one lane it runs in the main thread. With more, the main thread only listens to the master."""
+    reactor = Reactor()
+    lanes: list[Lane] = []
+    count = len(site.board.lanes)
+
+    def add_lane(index: int, own: Reactor) -> None:
+        lane = Lane(site, index, own, blocking=True)
+        lane.app = make_app(lane)
+        lanes.append(lane)
+
+    def run_thread(index: int) -> None:
+        try:
+            add_lane(index, own := Reactor())
+            created.release()
+            own.run()
+        except BaseException:
+            logger.exception("A serving thread has failed")
+            os._exit(1)
+        reactor.call_from_thread(partial(on_thread_finished, index))
+
+    def on_thread_finished(index: int) -> None:
+        running.remove(index)
+        if not running:
+            reactor.stop()
+
+    def fail(error: Exception) -> None:
+        raise error
+
+    if count == 1:
+        add_lane(0, reactor)
+    else:
+        created = threading.Semaphore(0)
+        running = set(range(count))
+        for index in range(count):
+            threading.Thread(target=run_thread, args=(index,), name=f"prefork-{index}", daemon=True).start()
+            created.acquire()
+    start(runtime, reactor, lanes, fail)
+    reactor.run()

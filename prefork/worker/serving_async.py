@@ -1,0 +1,54 @@
+"""Running a lane inside uvloop, from lifespan startup to lifespan shutdown."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+
+import uvloop
+
+from prefork.process.scoreboard import CUTOFF
+from prefork.server.aio.eager import EagerRunner
+from prefork.server.aio.lifespan import Lifespan
+from prefork.server.aio.reactor import NestedReactor
+from prefork.server.exchange import App
+from prefork.server.lane import Lane, Site
+from prefork.worker import serving
+from prefork.worker.runtime import Runtime
+
+_LAST_WORDS = 0.25  # for tasks that have been cancelled
+
+MakeApp = Callable[[Lane, EagerRunner], App]
+
+
+def serve_async(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifespan | None = None) -> None:
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    loop.run_until_complete(_serve(runtime, site, make_app, lifespan))
+
+
+async def _serve(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifespan | None) -> None:
+    loop = asyncio.get_running_loop()
+    if lifespan:
+        await lifespan.start()
+    drained = loop.create_future()
+    runner = EagerRunner(loop)
+    lane = Lane(site, 0, NestedReactor(loop), blocking=False)
+    lane.app = make_app(lane, runner)
+    lane.on_finished = lambda: drained.set_result(None)
+    serving.start(runtime, lane.reactor, [lane], drained.set_exception)
+    await drained
+    # What is left has answered, and runs a background task; or has lost its client.
+    while runner.tasks and monotonic() < site.board.orders[CUTOFF]:
+        await asyncio.wait(runner.tasks, timeout=_LAST_WORDS)
+    await _cancel(runner.tasks)
+    if lifespan:
+        await lifespan.stop()
+    await _cancel(asyncio.all_tasks() - {asyncio.current_task()})
+    await loop.shutdown_asyncgens()
+
+
+async def _cancel(tasks: "set[asyncio.Task[None]]") -> None:
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks, timeout=_LAST_WORDS)
