@@ -23,7 +23,9 @@ class _Commands(click.Group):
             from prefork.config.values import suggestion
 
             raise click.UsageError(f"There is no command '{cmd_name}'.{suggestion(cmd_name, _MODULES)}", ctx)
-        command: click.Command = getattr(importlib.import_module(f"prefork.cli.{_MODULES[cmd_name]}"), cmd_name)
+        command: click.Command = getattr(
+            importlib.import_module(f"prefork.cli.{_MODULES[cmd_name]}"), cmd_name
+        )
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -34,7 +36,9 @@ class _Commands(click.Group):
             sys.exit(1)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(package_name="prefork")
 def main() -> None:
     """A pre-fork HTTP server, job runner and proxy."""

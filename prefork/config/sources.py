@@ -96,7 +96,9 @@ def _from_file(named: Path | None, directory: Path) -> Iterator[_Entry]:
         name = key.replace("-", "_")
         if name not in DECLARATIONS:
             if isinstance(value, dict):
-                raise PreforkError(f"Unknown table [{key}] in {place}. Put the settings there with no heading.")
+                raise PreforkError(
+                    f"Unknown table [{key}] in {place}. Put the settings there with no heading."
+                )
             near = suggestion(name.lower(), DECLARATIONS)
             raise PreforkError(f"Unknown key '{key}' in {place}.{near}")
         if seen.setdefault(name, key) != key:

@@ -110,7 +110,9 @@ def network(value: object) -> str:
     try:
         return str(ipaddress.ip_network(word, strict=False))
     except ValueError:
-        raise ValueError("expected an address, a network such as 10.0.0.0/8, 'unix', '*' or 'none'.") from None
+        raise ValueError(
+            "expected an address, a network such as 10.0.0.0/8, 'unix', '*' or 'none'."
+        ) from None
 
 
 def url_prefix(value: object) -> str:

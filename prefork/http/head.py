@@ -29,7 +29,7 @@ COMMON = frozenset(
     content-type dnt expect host origin pragma priority sec-ch-ua sec-ch-ua-mobile sec-ch-ua-platform
     sec-fetch-dest sec-fetch-mode sec-fetch-site sec-fetch-user sec-gpc te transfer-encoding upgrade
     upgrade-insecure-requests user-agent x-forwarded-host x-forwarded-port x-forwarded-proto
-    x-requested-with""".split()  # noqa: SIM905
+    x-requested-with""".split()
 )
 
 
@@ -101,7 +101,18 @@ class Fields:
 
 
 class Head:
-    __slots__ = ("fields", "keep_alive", "line", "memo", "method", "query", "raw_path", "target", "usual", "version")
+    __slots__ = (
+        "fields",
+        "keep_alive",
+        "line",
+        "memo",
+        "method",
+        "query",
+        "raw_path",
+        "target",
+        "usual",
+        "version",
+    )
 
     def __init__(self, raw: bytes, previous: Fields | None = None) -> None:
         """Parse a whole head, from the request line through the blank line."""

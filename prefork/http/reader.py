@@ -49,7 +49,7 @@ class RequestReader:
         raw = data[:end]
         head = self._head
         if head is None or raw != self._raw:
-            head = self._head = Head(raw, head and head.fields)
+            head = self._head = Head(raw, head.fields if head else None)
             self._raw = raw
         return self._begin_body(head) if head.fields.length else head
 

@@ -111,7 +111,7 @@ preambles = Memo(_make_preamble)
 
 
 def preamble_for(status: int | Text, headers: Iterable[Any]) -> Preamble:
-    key = (status, *headers)
+    key: tuple[Any, ...] = (status, *headers)
     try:
         return preambles[key]
     except TypeError:  # The headers are lists, or hold something other than text.
@@ -138,7 +138,9 @@ class ResponseWriter:
 
     __slots__ = ("_chunked", "_left", "keep_alive", "mute", "opening")
 
-    def __init__(self, head: Head | None, preamble: Preamble, keep_alive: bool, size: int | None = None) -> None:
+    def __init__(
+        self, head: Head | None, preamble: Preamble, keep_alive: bool, size: int | None = None
+    ) -> None:
         modern = head is None or head.version == "1.1"
         asked_head = head is not None and head.method == "HEAD"
         self.mute = preamble.bodyless or asked_head  # the body is dropped

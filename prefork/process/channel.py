@@ -20,7 +20,9 @@ from prefork.process.reactor import Reactor
 
 Message = dict[str, Any]
 
-PROTOCOL = 1  # Raise it when a master could no longer drive a template of this version, or the other way round.
+PROTOCOL = (
+    1  # Raise it when a master could no longer drive a template of this version, or the other way round.
+)
 MAX_MESSAGE = 64 << 20
 _HEADER = struct.Struct("=IH")
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -43,7 +45,9 @@ class Channel:
         """Queue a message and send what the socket will take. Closes `fds` once they have gone."""
         body = _encode(message).encode()
         if len(body) > MAX_MESSAGE:
-            raise PreforkError(f"The message takes {len(body)} bytes as JSON; the limit is {MAX_MESSAGE >> 20}M.")
+            raise PreforkError(
+                f"The message takes {len(body)} bytes as JSON; the limit is {MAX_MESSAGE >> 20}M."
+            )
         self._outgoing.append((memoryview(_HEADER.pack(len(body), len(fds)) + body), fds))
         self.unsent += _HEADER.size + len(body)
         if len(self._outgoing) == 1:
@@ -68,7 +72,9 @@ class Channel:
     def receive(self) -> list[Message]:
         """The messages that one read completes. Descriptors arrive in a message's "fds"."""
         try:
-            data, ancillary, _, _ = self.sock.recvmsg(1 << 18, descriptors.ROOM_FOR_MANY, descriptors.RECEIVE_FLAGS)
+            data, ancillary, _, _ = self.sock.recvmsg(
+                1 << 18, descriptors.ROOM_FOR_MANY, descriptors.RECEIVE_FLAGS
+            )
         except BlockingIOError:
             return []
         except OSError:

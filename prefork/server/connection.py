@@ -166,7 +166,13 @@ class Connection(Stream):
         if head is None:
             return
         small = len(body) < _WORTH_JOINING
-        if small and head.usual and head.keep_alive and self.reusable and (data := frame_usual(preamble, body)):
+        if (
+            small
+            and head.usual
+            and head.keep_alive
+            and self.reusable
+            and (data := frame_usual(preamble, body))
+        ):
             self._record(preamble.status, len(body))
             self.send(data)
             self._advance()
@@ -367,7 +373,9 @@ class Connection(Stream):
             return
         exchange = self.exchange
         if self.head:
-            self._record(self._status if self.answering else _CLIENT_LEFT, self._sent if self.answering else 0)
+            self._record(
+                self._status if self.answering else _CLIENT_LEFT, self._sent if self.answering else 0
+            )
         self.exchange = None
         self.lane.release(self, reset)
         if exchange:

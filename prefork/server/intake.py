@@ -124,6 +124,8 @@ class Intake:
     def _on_exhausted(self) -> None:
         if monotonic() - self._complained > 10:
             self._complained = monotonic()
-            logger.warning("Out of file descriptors; new connections must wait. Raise the limit with ulimit -n.")
+            logger.warning(
+                "Out of file descriptors; new connections must wait. Raise the limit with ulimit -n."
+            )
         self._lane.shed(len(self._lane.connections))
         self.pause(_OUT_OF_DESCRIPTORS)

@@ -17,7 +17,9 @@ class Line:
     """A descriptor stays open, and in the loan table, until its notice has gone: a crash then loses nothing."""
 
     def __init__(self, reactor: Reactor, sock: socket.socket, page: LanePage) -> None:
-        self.pending: deque[tuple[bytes, int, int]] = deque()  # notice, descriptor to send, descriptor to close
+        self.pending: deque[tuple[bytes, int, int]] = (
+            deque()
+        )  # notice, descriptor to send, descriptor to close
         self._reactor = reactor
         self._sock = sock
         self._page = page

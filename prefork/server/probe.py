@@ -25,7 +25,11 @@ def probe(lane: Lane, target: str, done: Callable[[str | None], object]) -> None
             conn.close()
         lane.page.forget_requests()
         status = answer.partition(b"\r\n")[0].partition(b" ")[2].decode("latin-1")
-        done(None if status.startswith("2") else f"GET {target} answered {status or 'nothing'} (--reload-check).")
+        done(
+            None
+            if status.startswith("2")
+            else f"GET {target} answered {status or 'nothing'} (--reload-check)."
+        )
 
     request = f"GET {target} HTTP/1.1\r\nHost: localhost\r\nUser-Agent: prefork\r\nConnection: close\r\n\r\n"
     ours.send(request.encode())

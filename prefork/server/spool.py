@@ -56,7 +56,9 @@ class Spool(Exchange):
             conn.since = monotonic()
             conn.lane.claim(conn.fd)
             conn.lane.publish(self._head.line)
-            self._app(conn, self._head, SpilledBody(self._spill) if self._spill else self._take_memory(), False)
+            self._app(
+                conn, self._head, SpilledBody(self._spill) if self._spill else self._take_memory(), False
+            )
 
     def on_close(self) -> None:
         self._take_memory()

@@ -24,7 +24,9 @@ def make_context(settings: Settings) -> ssl.SSLContext | None:
         context.load_cert_chain(settings.certfile, settings.keyfile, _refuse_passphrase)
     except ssl.SSLError as error:
         mismatch = error.reason == "KEY_VALUES_MISMATCH"
-        problem = "the key is not this certificate's" if mismatch else "expected a PEM certificate and its key"
+        problem = (
+            "the key is not this certificate's" if mismatch else "expected a PEM certificate and its key"
+        )
         raise PreforkError(f"Cannot use {files} for TLS: {problem} (--certfile, --keyfile).") from None
     except OSError as error:
         raise PreforkError(f"Cannot read {files}: {error.strerror} (--certfile, --keyfile).") from None

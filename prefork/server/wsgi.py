@@ -60,8 +60,11 @@ class _Call:
     preamble: Preamble | None = None
     begun = False
     ended = False
+    _mute = False  # the response may have no body
 
-    def start_response(self, status: str, headers: Iterable[Any], exc_info: Any = None) -> Callable[[bytes], None]:
+    def start_response(
+        self, status: str, headers: Iterable[Any], exc_info: Any = None
+    ) -> Callable[[bytes], None]:
         if exc_info and exc_info[1]:
             if self.begun:
                 raise exc_info[1].with_traceback(exc_info[2])
@@ -100,7 +103,9 @@ class _Call:
             if file := result.as_range(self.preamble.length):
                 self.conn.start(self.preamble, file.left)
                 return self.conn.write(file, last=True)
-        elif type(result) in (list, tuple) or getattr(result, "streaming", None) is False:  # as Django says it
+        elif (
+            type(result) in (list, tuple) or getattr(result, "streaming", None) is False
+        ):  # as Django says it
             return self.write(b"".join(map(as_bytes, result)), last=True)
         for piece in result:
             if piece:

@@ -54,7 +54,9 @@ class Child:
             self._dump, self._lifeline = self._keep(stack, "dump"), self._keep(stack, "lifeline-writer")
             ours, theirs = descriptors.socket_pair()
             self.fds["channel"] = theirs.detach()
-            self.link = Link(reactor, ours, lambda message: on_message(self, message), lambda: on_disconnect(self))
+            self.link = Link(
+                reactor, ours, lambda message: on_message(self, message), lambda: on_disconnect(self)
+            )
             stack.callback(self.link.close)
             self._resources = stack.pop_all()
 

@@ -42,7 +42,9 @@ class _Borrower:
 class Desk:
     """Workers accept from `listeners` themselves. With `shared` off they get only what is passed to `admit`."""
 
-    def __init__(self, supervisor: Supervisor, pool: str, listeners: list[Listener], shared: bool = True) -> None:
+    def __init__(
+        self, supervisor: Supervisor, pool: str, listeners: list[Listener], shared: bool = True
+    ) -> None:
         self.listeners = listeners
         self.refused = 0  # requests that the master answered with 503
         self.queue = ReadyQueue()
@@ -101,7 +103,9 @@ class Desk:
 
     def _read_notices(self, borrower: _Borrower, _events: int = 0) -> bool:
         try:
-            data, ancillary, _, _ = borrower.line.recvmsg(4096, descriptors.ROOM_FOR_MANY, descriptors.RECEIVE_FLAGS)
+            data, ancillary, _, _ = borrower.line.recvmsg(
+                4096, descriptors.ROOM_FOR_MANY, descriptors.RECEIVE_FLAGS
+            )
         except OSError:
             return False
         fds = descriptors.unpack(ancillary) if ancillary else []
@@ -153,7 +157,9 @@ class Desk:
         fds = [self._lent.pop(page.tickets[fd])[0] for fd in dirty if page.tickets[fd] in self._lent]
         if page.counts[ESCROW] in dirty and lane in borrower.escrows:
             try:
-                ancillary = borrower.escrows[lane].recvmsg(1, descriptors.ROOM_FOR_ONE, descriptors.RECEIVE_FLAGS)[1]
+                ancillary = borrower.escrows[lane].recvmsg(
+                    1, descriptors.ROOM_FOR_ONE, descriptors.RECEIVE_FLAGS
+                )[1]
                 fds += descriptors.unpack(ancillary)
             except OSError:
                 pass
@@ -188,7 +194,9 @@ class Desk:
             self.parking.make_room(over + 1 + room // 64)
             if monotonic() - self._complained > 60:
                 self._complained = monotonic()
-                logger.warning("Near the limit of %d descriptors: closing idle connections. See ulimit -n.", limit)
+                logger.warning(
+                    "Near the limit of %d descriptors: closing idle connections. See ulimit -n.", limit
+                )
         self._roster.flags[CROWDED] = crowded = self.connections >= room
         return not crowded
 

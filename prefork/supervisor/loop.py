@@ -86,7 +86,12 @@ class Supervisor:
     def scale(self, size: int, pool: str | None = None) -> None:
         pool = pool or self.main_pool
         if size != self.policy.size(pool):
-            logger.info("Scaling from %d to %d %ss.", self.policy.size(pool), size, self.policy.current.pools[pool].label)
+            logger.info(
+                "Scaling from %d to %d %ss.",
+                self.policy.size(pool),
+                size,
+                self.policy.current.pools[pool].label,
+            )
             self.policy.scale(pool, size)
 
     def stop(self, at_once: bool = False) -> None:
@@ -211,7 +216,9 @@ class Supervisor:
 
     def _start_template(self, template: Template) -> None:
         try:
-            template.start(partial(self._on_template_message, template), partial(self._on_template_exit, template))
+            template.start(
+                partial(self._on_template_message, template), partial(self._on_template_exit, template)
+            )
         except OSError as error:
             self._on_template_exit(template, f"Cannot start {template.place.python}: {error.strerror}.")
 

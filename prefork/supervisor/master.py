@@ -66,7 +66,10 @@ class Master:
 
     def _announce(self) -> None:
         supervisor, settings = self.supervisor, self.supervisor.settings
-        size, label = supervisor.policy.size(supervisor.main_pool), supervisor.policy.current.pools[supervisor.main_pool].label
+        size, label = (
+            supervisor.policy.size(supervisor.main_pool),
+            supervisor.policy.current.pools[supervisor.main_pool].label,
+        )
         why = "as configured" if settings.workers else usable_cpus()[1]
         workers = f"{size} {label}{'s' * (size != 1)} ({why}); the master's pid is {os.getpid()}"
         urls = ", ".join(each.url(bool(settings.certfile)) for each in self.listeners)

@@ -177,7 +177,10 @@ class Policy:
                 self.slots.remove(slot)
             return self._actions.append(Lost(worker, status, None))
         worker.cause = "crash" if worker.was_ready else "boot"
-        cause = worker.complaint or f"{worker.name.capitalize()} {status}{' while starting' * (not worker.was_ready)}."
+        cause = (
+            worker.complaint
+            or f"{worker.name.capitalize()} {status}{' while starting' * (not worker.was_ready)}."
+        )
         cause = f"{cause}\n{worker.last_words}".rstrip()
         if worker.release is self.candidate or not (worker.was_ready or self.started):
             return self._on_release_failed(worker.release, now, cause)
@@ -229,7 +232,9 @@ class Policy:
         for worker in self.workers.values():
             if worker.deadline <= now and worker.phase is Phase.STARTING:
                 limit = worker.release.settings.boot_timeout
-                worker.complaint = f"{worker.name.capitalize()} was not ready after {limit:g}s (--boot-timeout)."
+                worker.complaint = (
+                    f"{worker.name.capitalize()} was not ready after {limit:g}s (--boot-timeout)."
+                )
                 self._kill(worker)
             elif worker.deadline <= now:
                 self._kill(worker, "it has not drained in time (--graceful-timeout)")
@@ -237,7 +242,9 @@ class Policy:
             if release.deadline <= now:
                 self._actions.append(StopTemplate(release))
                 limit = release.settings.boot_timeout
-                self.on_template_exit(release, now, f"The app had not loaded after {limit:g}s (--boot-timeout).")
+                self.on_template_exit(
+                    release, now, f"The app had not loaded after {limit:g}s (--boot-timeout)."
+                )
 
     def _dismiss_unwanted(self, now: float) -> None:
         others_left = any(not each.pool.auxiliary for each in self.workers.values())
@@ -266,7 +273,9 @@ class Policy:
                     self.scale(name, pool.size)
             self.current, self.candidate = release, None
             self._actions.append(Reloaded(release, None))
-        elif self._rollback and not any(w.live and w.release is not self.current for w in self.workers.values()):
+        elif self._rollback and not any(
+            w.live and w.release is not self.current for w in self.workers.values()
+        ):
             self._actions.append(self._rollback)
             self._rollback = None
 
@@ -277,7 +286,9 @@ class Policy:
             if worker.live:
                 occupants[worker.slot].append(worker)
         busy = any(
-            worker.phase is Phase.STARTING and worker.release is target and (self.candidate or len(workers) > 1)
+            worker.phase is Phase.STARTING
+            and worker.release is target
+            and (self.candidate or len(workers) > 1)
             for workers in occupants.values()
             for worker in workers
         )

@@ -22,7 +22,9 @@ class ReadyQueue:
         self._ours, self.workers_end = descriptors.socket_pair()
         self._tickets = itertools.count(1)
         self._waiting: deque[tuple[int, int, float]] = deque()
-        self._offered: deque[float] = deque()  # arrival times of those that were in the socket when last counted
+        self._offered: deque[float] = (
+            deque()
+        )  # arrival times of those that were in the socket when last counted
 
     def __len__(self) -> int:
         return len(self._waiting) + len(self._offered)
@@ -37,7 +39,9 @@ class ReadyQueue:
 
     def recount(self) -> None:
         if self._offered:
-            for _ in range(len(self._offered) - descriptors.unread_bytes(self.workers_end.fileno()) // OFFER.size):
+            for _ in range(
+                len(self._offered) - descriptors.unread_bytes(self.workers_end.fileno()) // OFFER.size
+            ):
                 self._offered.popleft()
 
     def pump(self, limit: int) -> None:
@@ -70,7 +74,7 @@ class ReadyQueue:
             self._ours.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
-        descriptors.close_all([fd for fd, *_ in (*self._waiting, *self.lent.values())])
+        descriptors.close_all([fd for fd, _, _ in self._waiting] + [fd for fd, _ in self.lent.values()])
         self._ours.close()
         self.workers_end.close()
 

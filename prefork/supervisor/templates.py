@@ -71,7 +71,15 @@ class Template:
         ours, theirs = descriptors.socket_pair()
         with theirs:
             self.process = subprocess.Popen(
-                [self.place.python, *_interpreter_flags(), "-P", "-c", _BOOT, _OUR_PARENT, str(theirs.fileno())],
+                [
+                    self.place.python,
+                    *_interpreter_flags(),
+                    "-P",
+                    "-c",
+                    _BOOT,
+                    _OUR_PARENT,
+                    str(theirs.fileno()),
+                ],
                 cwd=self.place.directory,
                 env=os.environ | {"PWD": self.place.directory},
                 pass_fds=[theirs.fileno()],
@@ -79,7 +87,9 @@ class Template:
         self._complaint = None
         self._dump = system.anonymous_file("dump")
         self._lifeline_reader, self._lifeline = os.pipe()
-        self._link = Link(self._reactor, ours, lambda m: self._on_message(m, on_message), lambda: on_exit(self.stop()))
+        self._link = Link(
+            self._reactor, ours, lambda m: self._on_message(m, on_message), lambda: on_exit(self.stop())
+        )
         self._link.start()
 
     def send(self, message: Message, fds: list[int]) -> None:
@@ -109,7 +119,9 @@ class Template:
         elif message["op"] != "hello":
             otherwise(message)
         elif message["protocol"] != PROTOCOL:
-            self._complaint = "The new release has a version of prefork that this master cannot drive. Restart it."
+            self._complaint = (
+                "The new release has a version of prefork that this master cannot drive. Restart it."
+            )
             self._link.finish()
         else:
             setup = {

@@ -37,7 +37,12 @@ class Watchdog:
         supervisor.check_orphans()
         for child in list(supervisor.children.values()):
             record = child.record
-            if record.was_ready and record.slot.pool in self._desks and record.phase is not Phase.DYING and not late:
+            if (
+                record.was_ready
+                and record.slot.pool in self._desks
+                and record.phase is not Phase.DYING
+                and not late
+            ):
                 self._check_lanes(child, now)
             if record.phase is Phase.READY and not (record.cause or record.pool.auxiliary):
                 self._check_wear(child, now, weigh)
@@ -45,7 +50,9 @@ class Watchdog:
 
     def _check_lanes(self, child: Child, now: float) -> None:
         timeout = child.record.release.settings.timeout
-        working = {i for i, page in enumerate(child.board.lanes) if page.counts[THREAD] and not page.counts[FINISHED]}
+        working = {
+            i for i, page in enumerate(child.board.lanes) if page.counts[THREAD] and not page.counts[FINISHED]
+        }
         known = self._hung.get(child.id, set())
         hung = [i for i in working - known if timeout and now - child.board.lanes[i].last_alive > timeout]
         if hung:
@@ -65,7 +72,12 @@ class Watchdog:
             stack = re.search(rf"hread 0x0*{page.counts[THREAD]:x}\b[^\n]*((?:\n  .*)*)", stacks)
             logger.error(
                 "%s (pid %s) has been stuck for %gs (--timeout) in %s. Replacing it.%s",
-                *(record.name.capitalize(), child.pid, record.release.settings.timeout, page.label or "no request"),
+                *(
+                    record.name.capitalize(),
+                    child.pid,
+                    record.release.settings.timeout,
+                    page.label or "no request",
+                ),
                 f" Its stack, innermost first:{stack[1]}" if stack else "",
             )
             self._desks[record.slot.pool].give_up_on(child, lane)
@@ -78,7 +90,9 @@ class Watchdog:
             cause, why = "requests", f"it has reached --max-requests, {settings.max_requests}"
         elif settings.max_age and now - record.born >= settings.max_age:
             cause, why = "age", f"it has reached --max-age, {settings.max_age:g}s"
-        elif settings.max_memory and weigh and (used := system.private_memory(child.pid)) > settings.max_memory:
+        elif (
+            settings.max_memory and weigh and (used := system.private_memory(child.pid)) > settings.max_memory
+        ):
             cause, why = "memory", f"its private memory, {used >> 20}M, is over --max-memory"
         else:
             return

@@ -19,7 +19,9 @@ def checked() -> Iterator[None]:
     before = _open_descriptors()
     yield
     paths = {each.fd: each.path for each in psutil.Process().open_files()}
-    hazards = [f"the thread '{each.name}'" for each in threading.enumerate() if each is not threading.main_thread()]
+    hazards = [
+        f"the thread '{each.name}'" for each in threading.enumerate() if each is not threading.main_thread()
+    ]
     hazards += filter(None, (_hazard(fd, paths.get(fd, "")) for fd in sorted(_open_descriptors() - before)))
     if hazards:
         raise PreforkError(

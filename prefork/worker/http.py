@@ -26,7 +26,9 @@ def run(runtime: Runtime) -> None:
     interface = _interface(app, runtime.settings)
     site = serving.make_site(runtime)
     if interface == "wsgi":
-        return serving.serve_blocking(runtime, site, lambda lane: _mounted(lane, WsgiAdapter(app, lane).serve))
+        return serving.serve_blocking(
+            runtime, site, lambda lane: _mounted(lane, WsgiAdapter(app, lane).serve)
+        )
     if interface == "handler":
         return serving.serve_blocking(runtime, site, lambda lane: _mounted(lane, HandlerAdapter(app).serve))
 
@@ -38,15 +40,24 @@ def run(runtime: Runtime) -> None:
     if runtime.settings.threads > 1 and runtime.id == 1:
         logger.warning("--threads has no effect on an asynchronous app.")
     if interface == "async-handler":
-        return serve_async(runtime, site, lambda lane, eager: _mounted(lane, AsyncHandlerAdapter(app, eager).serve))
+        return serve_async(
+            runtime, site, lambda lane, eager: _mounted(lane, AsyncHandlerAdapter(app, eager).serve)
+        )
     lifespan = Lifespan(app)
     serve_async(
-        runtime, site, lambda lane, eager: _mounted(lane, AsgiAdapter(app, lane, eager, lifespan.state).serve), lifespan
+        runtime,
+        site,
+        lambda lane, eager: _mounted(lane, AsgiAdapter(app, lane, eager, lifespan.state).serve),
+        lifespan,
     )
 
 
 def _interface(app: Any, settings: Settings) -> str:
-    return loading.detect_interface(app, settings.app or "") if settings.interface == "auto" else settings.interface
+    return (
+        loading.detect_interface(app, settings.app or "")
+        if settings.interface == "auto"
+        else settings.interface
+    )
 
 
 def _mounted(lane: Lane, app: App) -> App:

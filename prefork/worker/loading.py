@@ -22,7 +22,9 @@ def load(spec: str) -> Any:
     module_name, _, expression = spec.partition(":")
     if module_name.endswith(".py") or "/" in module_name:
         dotted = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")
-        raise PreforkError(f"'{module_name}' is a file; name a module. Did you mean '{dotted}:{expression or 'app'}'?")
+        raise PreforkError(
+            f"'{module_name}' is a file; name a module. Did you mean '{dotted}:{expression or 'app'}'?"
+        )
     if not all(part.replace("-", "_").isidentifier() for part in module_name.split(".")):
         raise PreforkError(f"'{spec}' is not of the form MODULE:NAME, such as app:handler.")
     path, call = _parse(spec, expression or "application")
@@ -43,13 +45,16 @@ def _parse(spec: str, expression: str) -> tuple[list[str], tuple[list[Any], dict
         node, call = ast.parse(expression, mode="eval").body, None
         if isinstance(node, ast.Call):
             keywords = {each.arg: ast.literal_eval(each.value) for each in node.keywords}
-            node, call = node.func, ([*map(ast.literal_eval, node.args)], keywords)
+            call = ([*map(ast.literal_eval, node.args)], keywords)
+            node = node.func
         path = ast.unparse(node).split(".")
         if all(map(str.isidentifier, path)):
             return path, call
     except (SyntaxError, ValueError):
         pass
-    raise PreforkError(f"'{spec}' is not of the form MODULE:NAME, or MODULE:FACTORY() with literal arguments.")
+    raise PreforkError(
+        f"'{spec}' is not of the form MODULE:NAME, or MODULE:FACTORY() with literal arguments."
+    )
 
 
 def _import(name: str, expression: str) -> ModuleType:
@@ -62,7 +67,9 @@ def _import(name: str, expression: str) -> ModuleType:
         prefix = parent and parent + "."
         nearby = (each.name for each in pkgutil.iter_modules([parent.replace(".", "/") or "."], prefix))
         near = suggestion(name, nearby).replace("'?", f":{expression}'?" if expression else "'?")
-        raise PreforkError(f"There is no module '{name}' in {os.getcwd()} or among installed packages.{near}") from None
+        raise PreforkError(
+            f"There is no module '{name}' in {os.getcwd()} or among installed packages.{near}"
+        ) from None
 
 
 def _no_attribute(module: ModuleType, owner: object, name: str, named: bool) -> PreforkError:
@@ -89,7 +96,9 @@ def detect_interface(app: Any, spec: str) -> str:
     layers = (app, inspect.unwrap(app), type(app).__call__)
     is_async = any(map(inspect.iscoroutinefunction, layers))
     if takes[:1] == [0] and len(takes) < 4 and not is_async:
-        raise PreforkError(f"'{spec}' needs no argument, so it looks like a factory. Did you mean '{spec}()'?")
+        raise PreforkError(
+            f"'{spec}' needs no argument, so it looks like a factory. Did you mean '{spec}()'?"
+        )
     if takes[:1] == [1]:
         return "async-handler" if is_async else "handler"
     if 3 in takes and (is_async or 2 not in takes):

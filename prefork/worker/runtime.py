@@ -1,6 +1,6 @@
 """A running worker, whatever its kind: its channel to the master, and the course of its life.
 
-    load the app ─▶ ready() ─▶ the master says go ─▶ work ─▶ drain ─▶ exit
+load the app ─▶ ready() ─▶ the master says go ─▶ work ─▶ drain ─▶ exit
 """
 
 import atexit

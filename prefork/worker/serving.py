@@ -50,7 +50,9 @@ def make_site(runtime: Runtime, settings: Settings | None = None) -> Site:
     )
 
 
-def start(runtime: Runtime, reactor: Reactor, lanes: list[Lane], on_failure: Callable[[Exception], object]) -> None:
+def start(
+    runtime: Runtime, reactor: Reactor, lanes: list[Lane], on_failure: Callable[[Exception], object]
+) -> None:
     """Pass the reload check, report ready, and from then on have the lanes do as the master says."""
 
     def tell_lanes(action: Callable[[Lane], object], _message: object) -> None:

@@ -50,7 +50,7 @@ class Template:
         self._lifeline, sources, dump = setup["fds"]
         system.arm_lifeline(self._lifeline)
         faulthandler.enable(dump)
-        known = {k: tuple(v) if isinstance(v, list) else v for k, v in setup["settings"].items()}
+        known: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in setup["settings"].items()}
         self._settings = settings = Settings(**{k: v for k, v in known.items() if hasattr(Settings, k)})
         log.configure("template", settings.log_format, settings.log_level)
         system.set_title("template")
@@ -112,7 +112,9 @@ class Template:
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         except OSError as error:
-            self._channel.send({"op": "unborn", "id": order["id"], "cause": f"Cannot fork: {error.strerror}."})
+            self._channel.send(
+                {"op": "unborn", "id": order["id"], "cause": f"Cannot fork: {error.strerror}."}
+            )
         else:
             if not pid:
                 runtime.main(self._entries[order["entry"]], self._settings, order, fds)

@@ -43,7 +43,9 @@ class Call(Exchange):
         try:
             await app(scope, self.receive, self.send)
             if not (self.over or self._eof):
-                logger.error("The app returned without finishing its response to %s %s", head.method, head.path())
+                logger.error(
+                    "The app returned without finishing its response to %s %s", head.method, head.path()
+                )
         except asyncio.CancelledError:
             pass
         except BaseException as error:
@@ -132,7 +134,9 @@ class Call(Exchange):
             piece, held = b"".join((held, piece)), None
         if not self._begun:
             known = last and not held
-            conn.start(self.preamble, (len(piece) if isinstance(piece, bytes) else piece.left) if known else None)
+            conn.start(
+                self.preamble, (len(piece) if isinstance(piece, bytes) else piece.left) if known else None
+            )
             self._begun = True
         if held:
             conn.write(bytes(held))

@@ -1,0 +1,55 @@
+"""What every interface must do alike."""
+
+import hashlib
+import os
+
+import pytest
+
+from tests.support import request_bytes
+
+
+@pytest.fixture(scope="module", params=["handler", "async_handler", "wsgi", "asgi"])
+def server(request, serve_for_module):
+    return serve_for_module(f"sample:{request.param}")
+
+
+def test_a_connection_is_kept_alive(server):
+    with server.connect() as client:
+        assert [client.ask(f"/?id={n}").text.split()[1] for n in range(5)] == list("01234")
+
+
+def test_pipelined_requests_are_answered_in_order(server):
+    with server.connect() as client:
+        client.send(b"".join(request_bytes("/echo", "POST", body=b"%d" % n) for n in range(300)))
+        assert [int(client.read().body) for _ in range(300)] == list(range(300))
+
+
+@pytest.mark.parametrize("size", [1, 70_000, 30_000_000])
+def test_a_body_arrives_whole(server, size):
+    body = os.urandom(size)
+    assert server.ask("/digest", "POST", body=body).text == hashlib.sha256(body).hexdigest()
+
+
+@pytest.mark.parametrize("size", [0, 200_000, 40_000_000])
+def test_a_response_arrives_whole(server, size):
+    with server.connect() as client:
+        assert client.ask(f"/bytes?size={size}").body == b"x" * size
+        assert client.ask().status == 200
+
+
+def test_a_stream_is_chunked(server):
+    reply = server.ask("/stream?count=50&size=3000")
+    assert (reply.headers["Transfer-Encoding"], reply.body) == ("chunked", b"x" * 150_000)
+
+
+def test_an_exception_is_logged_and_not_shown(server):
+    with server.connect() as client:
+        reply = client.ask("/raise")
+        assert (reply.status, reply.text) == (500, "Internal Server Error\n")
+        assert client.ask().status == 200
+    server.wait_log("RuntimeError: a secret of the app")
+
+
+def test_a_context_variable_does_not_outlive_its_request(server):
+    with server.connect() as client:
+        assert [client.ask("/context").text for _ in range(3)] == ["nothing"] * 3
