@@ -124,7 +124,9 @@ class Program:
         self.process = subprocess.Popen(
             command,
             cwd=cwd,
-            env=inherited | {"PYTHONPATH": f"{APPS}:{APPS.parent.parent}", "PYTHONUNBUFFERED": "1"} | (env or {}),
+            env=inherited
+            | {"PYTHONPATH": f"{APPS}:{APPS.parent.parent}", "PYTHONUNBUFFERED": "1"}
+            | (env or {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

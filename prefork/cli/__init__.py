@@ -10,6 +10,14 @@ from prefork.errors import PreforkError
 
 _MODULES = {
     "serve": "run",
+    "work": "run",
+    "proxy": "run",
+    "reload": "control",
+    "stop": "control",
+    "scale": "control",
+    "status": "control",
+    "top": "top",
+    "services": "services",
     "jobs": "jobs",
 }
 

@@ -41,3 +41,16 @@ def _run(command: str, options: dict[str, Any]) -> None:
 def serve(**options: Any) -> None:
     """Serve a handler, WSGI app or ASGI app on every CPU."""
     _run("serve", options)
+
+
+@_with_settings
+@click.argument("app", metavar="MODULE:QUEUE", required=False)
+def work(**options: Any) -> None:
+    """Run a queue's jobs."""
+    _run("work", options)
+
+
+@_with_settings
+def proxy(**options: Any) -> None:
+    """Spread requests over the servers behind each route."""
+    _run("proxy", options)

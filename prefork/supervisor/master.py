@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from prefork import log
 from prefork.config import Settings, sources
@@ -20,9 +21,15 @@ from prefork.supervisor.watchdog import Watchdog
 
 
 class Master:
-    """`command` is serve, work or proxy. `given` holds flags or keyword arguments, which `spell` names in errors."""
+    """`command` is serve, work, proxy or run. `spell` names the settings in `given` as the user knows them."""
 
-    def __init__(self, command: str, given: Mapping[str, object], spell: Callable[[str], str] = flag) -> None:
+    def __init__(
+        self,
+        command: str,
+        given: Mapping[str, object],
+        spell: Callable[[str], str] = flag,
+        restart: bool = True,
+    ) -> None:
         place = Place.as_typed()
         environ = dict(os.environ)
 
@@ -30,6 +37,7 @@ class Master:
             return sources.load(given, environ, place.directory, spell)
 
         self.command = command
+        self.restart = restart
         self.listeners: list[Listener] = []
         self.desks: dict[str, Desk] = {}  # by pool
         self.supervisor = Supervisor(read(), self._plan, read, place)
@@ -37,10 +45,24 @@ class Master:
     def _plan(self, settings: Settings) -> dict[str, Pool]:
         """The main pool comes first."""
         size = settings.workers or usable_cpus()[0]
-        if not settings.app:
-            raise PreforkError(f"Say what to run, as in: prefork {self.command} app:handler")
-        pools = [Pool("http", "prefork.worker.http", settings.app, size)]
-        return {pool.name: pool for pool in pools}
+        pools = []
+        if self.command == "proxy":
+            pools.append(Pool("http", "prefork.worker.proxy", None, size))
+        elif not settings.app:
+            example = "app:queue" if self.command == "work" else "app:handler"
+            raise PreforkError(f"Say what to run, as in: prefork {self.command} {example}")
+        elif self.command == "serve":
+            pools.append(Pool("http", "prefork.worker.http", settings.app, size))
+        elif self.command == "run":
+            pools.append(Pool("function", "prefork.worker.function", settings.app, size))
+        if self._runs_jobs(settings) or settings.admin:
+            from prefork.supervisor import job_pools
+
+            pools += job_pools.plan(self.command, settings)
+        return {pool.name: replace(pool, restart=self.restart or pool.auxiliary) for pool in pools}
+
+    def _runs_jobs(self, settings: Settings) -> bool:
+        return self.command == "work" or bool(settings.jobs)
 
     def run(self) -> None:
         supervisor = self.supervisor
@@ -63,6 +85,14 @@ class Master:
             self.desks[supervisor.main_pool] = Desk(supervisor, supervisor.main_pool, self.listeners)
         Watchdog(supervisor, self.desks)
         supervisor.on("started", self._announce)
+        if self._runs_jobs(settings) or settings.admin:
+            from prefork.supervisor import job_pools
+
+            job_pools.attach(self)
+        if settings.register:
+            from prefork.supervisor import registration
+
+            registration.attach(self)
 
     def _announce(self) -> None:
         supervisor, settings = self.supervisor, self.supervisor.settings

@@ -62,5 +62,9 @@ def _interface(app: Any, settings: Settings) -> str:
 
 def _mounted(lane: Lane, app: App) -> App:
     """The app, behind whatever the server answers for itself."""
-    apps: dict[str, App] = {}
-    return mount(apps, app)
+    settings = lane.settings
+    if settings.jobs_path is not None:
+        from prefork.worker.job_routes import make_routes
+
+        app = mount({settings.jobs_path: make_routes(lane)}, app)
+    return serving.with_static(lane, app)

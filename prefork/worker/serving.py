@@ -121,3 +121,11 @@ def serve_blocking(runtime: Runtime, site: Site, make_app: Callable[[Lane], App]
             created.acquire()
     start(runtime, reactor, lanes, fail)
     reactor.run()
+
+
+def with_static(lane: Lane, app: App) -> App:
+    if not lane.settings.static:
+        return app
+    from prefork.server.static import mount_static
+
+    return mount_static(lane, app)

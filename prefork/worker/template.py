@@ -50,7 +50,9 @@ class Template:
         self._lifeline, sources, dump = setup["fds"]
         system.arm_lifeline(self._lifeline)
         faulthandler.enable(dump)
-        known: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in setup["settings"].items()}
+        known: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in setup["settings"].items()
+        }
         self._settings = settings = Settings(**{k: v for k, v in known.items() if hasattr(Settings, k)})
         log.configure("template", settings.log_format, settings.log_level)
         system.set_title("template")

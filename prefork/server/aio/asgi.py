@@ -20,7 +20,16 @@ class AsgiAdapter:
         self._addresses = lane.site.addresses
 
     def serve(self, conn: Connection, head: Head, body: bytes, more: bool) -> None:
-        scope = (head.memo or self._describe(conn, head)).copy()
+        scope = head.memo
+        if scope is None:
+            scope = self._describe(conn, head)
+            if head.fields.connection and head.upgrade == b"websocket":
+                from prefork.server.aio.websocket import serve_websocket
+
+                scope.update(headers=head.fields.headers.copy(), state=self._state.copy())
+                return serve_websocket(conn, head, scope, self._app, self._run)
+            head.memo = scope
+        scope = scope.copy()
         # Middleware changes these in place.
         scope["headers"] = head.fields.headers.copy()
         scope["state"] = self._state.copy()
@@ -38,7 +47,7 @@ class AsgiAdapter:
         if fields.memo is None:
             fields.memo = origin(conn, fields)
         client, scheme = fields.memo
-        scope = head.memo = {
+        return {
             "type": "http",
             "asgi": {"version": "3.0", "spec_version": "2.3"},
             "http_version": head.version,
@@ -54,4 +63,3 @@ class AsgiAdapter:
             "state": None,
             "extensions": None,
         }
-        return scope
