@@ -82,14 +82,16 @@ def start(
         conclude(None)
 
 
-def serve_blocking(runtime: Runtime, site: Site, make_app: Callable[[Lane], App]) -> None:
+def serve_blocking(
+    runtime: Runtime, site: Site, make_app: Callable[[Lane], App], blocking: bool = True
+) -> None:
     """With one lane it runs in the main thread. With more, the main thread only listens to the master."""
     reactor = Reactor()
     lanes: list[Lane] = []
     count = len(site.board.lanes)
 
     def add_lane(index: int, own: Reactor) -> None:
-        lane = Lane(site, index, own, blocking=True)
+        lane = Lane(site, index, own, blocking)
         lane.app = make_app(lane)
         lanes.append(lane)
 
