@@ -31,7 +31,7 @@ Address = tuple[str, int]
 
 READY, SERVING, FINISHING, SWITCHED, LINGERING = range(5)
 
-_READ_SIZE = 1 << 17
+_READ_SIZE = 120 << 10  # from 128K up, malloc would map and unmap memory for every read
 _WORTH_JOINING = 1 << 17  # a larger body is cheaper to send apart from its head than to copy
 _QUICK = BOUNDS[0]
 _CLIENT_LEFT = 499

@@ -1,0 +1,144 @@
+"""Every interleaving of the real `Lease.claim` and `reclaim`, one shared access at a time.
+
+A process is a function, and its state is the results of the accesses that it has made. To find its next access,
+the function is run again with those results, and stopped at the first that is new. Time passes at any point.
+"""
+
+import fcntl
+from types import SimpleNamespace
+
+from prefork.process import loans
+from prefork.process.scoreboard import BEAT, REVOKED, TOP
+
+FD, TICKET = 0, 7
+START = 100.0
+
+
+class Next(BaseException):
+    pass
+
+
+class Replay:
+    def __init__(self):
+        self.results = iter(())
+
+    def __call__(self, *access):
+        for result in self.results:
+            return result
+        raise Next(access)
+
+
+class Cells:
+    def __init__(self, access, name):
+        self.access, self.name = access, name
+
+    def __getitem__(self, index):
+        return self.access("get", (self.name, index))
+
+    def __setitem__(self, index, value):
+        self.access("set", (self.name, index), value)
+
+
+def borrower(page, access):
+    lost = []
+    lease = loans.Lease(page, -1, lost.extend)
+    lease.beat = START
+    for _ in range(2):
+        if not lease.claim(FD) and lost:
+            return
+        access("set", "reading", True)
+        access("set", "reading", False)
+        page.states[FD] = loans.CLEAN
+
+
+def master(page, access):
+    if loans.reclaim(page, -1, {TICKET}, 0, 1):
+        access("set", "lent again", True)
+
+
+def perform(memory, access):
+    """The result, or `Next` if the access has to wait."""
+    match access:
+        case "get", cell:
+            return memory[cell]
+        case "set", cell, value:
+            memory[cell] = value
+        case "lock", fcntl.LOCK_UN:
+            memory["locked"] = False
+        case "lock", how if memory["locked"]:
+            return "busy" if how & fcntl.LOCK_NB else Next
+        case "lock", _:
+            memory["locked"] = True
+    return None
+
+
+def explore(monkeypatch, locking=True):
+    """Every state of shared memory that can be reached."""
+    access = Replay()
+
+    def lockf(_fd, how, *_range):
+        if locking and access("lock", how) == "busy":
+            raise BlockingIOError
+
+    monkeypatch.setattr(loans, "monotonic", lambda: access("get", "now"))
+    monkeypatch.setattr(loans.fcntl, "lockf", lockf)
+    page = SimpleNamespace(
+        offset=0, **{n: Cells(access, n) for n in ("states", "tickets", "times", "counts")}
+    )
+    page.table = lambda: bytes([page.states[FD]])
+    first = {("states", FD): loans.CLEAN, ("tickets", FD): TICKET, ("times", BEAT): START, "now": START}
+    first |= {
+        ("counts", REVOKED): 0,
+        ("counts", TOP): 1,
+        "locked": False,
+        "reading": False,
+        "lent again": False,
+    }
+    upcoming = {}
+
+    def next_access(process, results):
+        if (process, results) not in upcoming:
+            access.results = iter(results)
+            try:
+                upcoming[process, results] = process(page, access)
+            except Next as stop:
+                upcoming[process, results] = stop.args[0]
+        return upcoming[process, results]
+
+    seen, todo = set(), [(tuple(first.values()), (), ())]
+    while todo:
+        if (state := todo.pop()) in seen:
+            continue
+        seen.add(state)
+        values, *histories = state
+        yield (memory := dict(zip(first, values, strict=True)))
+        if memory["now"] < START + 0.007:
+            todo.append((tuple((memory | {"now": memory["now"] + 0.0019}).values()), *histories))
+        for index, process in enumerate((borrower, master)):
+            changed, after = dict(memory), list(histories)
+            if (step := next_access(process, histories[index])) and (
+                result := perform(changed, step)
+            ) is not Next:
+                after[index] += (result,)
+                todo.append((tuple(changed.values()), *after))
+
+
+def two_readers(memory):
+    return memory["reading"] and memory["lent again"]
+
+
+def test_two_processes_never_read_one_connection(monkeypatch):
+    reclaimed = 0
+    for memory in explore(monkeypatch):
+        assert not two_readers(memory)
+        reclaimed += memory["lent again"]
+    assert reclaimed
+
+
+def test_without_the_lock_they_would(monkeypatch):
+    assert any(map(two_readers, explore(monkeypatch, locking=False)))
+
+
+def test_trusting_a_lease_for_longer_than_it_lasts_they_would(monkeypatch):
+    monkeypatch.setattr(loans, "TRUST", 1.5 * loans.LEASE)
+    assert any(map(two_readers, explore(monkeypatch)))
