@@ -45,6 +45,10 @@ class Reactor:
         os.set_blocking(self.wake_fd, False)
         self.watch(self._wake_reader, READ, self._on_wake)
 
+    def fileno(self) -> int:
+        """Readable when there are events to dispatch."""
+        return self._poller.fileno()
+
     def watch(self, fd: int, mask: int, callback: Callable[[int], object]) -> None:
         """Call `callback(events)` while `fd` is ready. Replaces any earlier watch on it."""
         if fd in self._watchers:

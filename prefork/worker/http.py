@@ -7,7 +7,6 @@ from prefork.log import logger
 from prefork.server.exchange import App
 from prefork.server.handler import HandlerAdapter
 from prefork.server.lane import Lane
-from prefork.server.mounts import mount
 from prefork.server.wsgi import WsgiAdapter
 from prefork.worker import loading, serving
 from prefork.worker.runtime import Runtime
@@ -66,5 +65,5 @@ def _mounted(lane: Lane, app: App) -> App:
     if settings.jobs_path is not None:
         from prefork.worker.job_routes import make_routes
 
-        app = mount({settings.jobs_path: make_routes(lane)}, app)
+        app = make_routes(lane, app)
     return serving.with_static(lane, app)

@@ -12,7 +12,7 @@ class NestedReactor(Reactor):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__()
         self.loop = loop
-        loop.add_reader(self._poller.fileno(), self.dispatch)
+        loop.add_reader(self.fileno(), self.dispatch)
 
     def call_soon(self, callback: Callback) -> None:
         self.loop.call_soon(callback)
