@@ -8,7 +8,11 @@ class InvalidJob(PreforkError, TypeError, ValueError):
 
 
 class StoreError(PreforkError):
-    """The store is down, full, locked or unfit for jobs."""
+    """The store is down, full, locked or otherwise of no use."""
+
+
+class StoreUnfit(StoreError):
+    """Waiting will not help: the store has to be mended, or another chosen."""
 
 
 class JobNotFound(PreforkError, LookupError):

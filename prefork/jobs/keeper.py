@@ -16,7 +16,7 @@ from typing import NamedTuple
 from prefork.jobs import rules
 from prefork.jobs.errors import StoreError
 from prefork.jobs.journal import Journal, Progress, account_for
-from prefork.jobs.model import Claim, Lease, Outcome, WorkerInfo
+from prefork.jobs.model import Claim, Lease, Outcome, State, WorkerInfo, totals
 from prefork.jobs.runner import BATCH_DEADLINE, Outage
 from prefork.jobs.stores import open_store
 from prefork.jobs.stores.base import Store
@@ -73,11 +73,20 @@ class Site:
 
 
 class Keeper:
-    """`kill(worker, overran)` asks for a worker's death, and `buried(worker)` says its jobs are settled."""
+    """`kill(worker, overran)` asks for a worker's death, and `buried(worker)` says its jobs are settled.
 
-    def __init__(self, kill: Callable[[int, str | None], None], buried: Callable[[int], None]) -> None:
+    `counted` hears how many jobs are in each state, about once a second.
+    """
+
+    def __init__(
+        self,
+        kill: Callable[[int, str | None], None],
+        buried: Callable[[int], None],
+        counted: Callable[[dict[State, int]], None],
+    ) -> None:
         self._kill = kill
         self._buried = buried
+        self._counted = counted
         self._sites: dict[str, Site] = {}
 
     @property
@@ -95,6 +104,14 @@ class Keeper:
         for site in self._sites.values():
             if worker in site.wards:
                 site.wards[worker].death = death
+
+    def look_for_survivors(self) -> bool:
+        """Stand in for a master that can no longer report deaths, and say whether any worker lives."""
+        wards = [ward for site in self._sites.values() for ward in site.wards.values()]
+        for ward in wards:
+            if not ward.death and not _exists(_pid_of(ward.terms.worker)):
+                ward.death = Death("ended after its master", deliberate=False)
+        return not all(ward.death for ward in wards)
 
     def tick(self) -> float:
         """Do what is due, and return the seconds until the next call."""
@@ -134,6 +151,7 @@ class Keeper:
             _recover_lost_workers(site)
         backlog = site.store.tidy(site.terms.keep_for, site.terms.keep_at_most)
         site.upkeep_at = now if backlog else now + min(UPKEEP, site.terms.lease / 4)
+        self._counted(totals(site.store.counts()))
         return backlog
 
     def _enforce_timeout(self, worker: int, ward: Ward, progress: Progress) -> None:
@@ -216,7 +234,11 @@ def _is_gone(worker: WorkerInfo) -> bool:
     master = worker.origin.rpartition("/")[2]
     if not master.isdigit() or worker.origin != origin_of(int(master)):
         return False
-    return not _exists(int(master)) and not _exists(int(worker.name.split(":")[-2]))
+    return not _exists(int(master)) and not _exists(_pid_of(worker.name))
+
+
+def _pid_of(worker: str) -> int:
+    return int(worker.split(":")[-2])
 
 
 def _exists(pid: int) -> bool:

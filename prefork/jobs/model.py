@@ -13,7 +13,7 @@ by the store's clock. Arguments, results and policies are JSON text here.
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 State = Literal["queued", "delayed", "active", "complete", "failed", "cancelled"]
@@ -35,6 +35,15 @@ def serial_of(job_id: str) -> int:
 
 def new_secret() -> str:
     return os.urandom(SECRET_DIGITS // 2).hex()
+
+
+def totals(counts: Iterable[tuple[str, State, int]], task: str | None = None) -> dict[State, int]:
+    """Sum a store's counts by state, for one task or for all."""
+    sums = dict.fromkeys(STATES, 0)
+    for name, state, count in counts:
+        if task in (None, name):
+            sums[state] += count
+    return sums
 
 
 class Record(NamedTuple):

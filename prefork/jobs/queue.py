@@ -28,6 +28,7 @@ from prefork.jobs.model import (
     Throughput,
     WorkerInfo,
     is_id,
+    totals,
 )
 from prefork.jobs.rules import Seconds, at_least_one, seconds
 from prefork.jobs.stores import INLINE_URL, open_store, resolve_url, without_password
@@ -228,11 +229,7 @@ class Queue:
 
     def counts(self, task: str | None = None) -> dict[State, int]:
         """Jobs in each state, of one task or of all."""
-        counts = dict.fromkeys(STATES, 0)
-        for name, state, count in self.store.counts():
-            if task in (None, name):
-                counts[state] += count
-        return counts
+        return totals(self.store.counts(), task)
 
     def counts_by_task(self) -> dict[str, dict[State, int]]:
         tasks: dict[str, dict[State, int]] = {}

@@ -9,10 +9,9 @@ import asyncio
 import contextvars
 import logging
 import os
-import select
 import socket
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from itertools import count
 from typing import Any, Protocol
 
@@ -22,6 +21,7 @@ from prefork.jobs.journal import Journal, account_for
 from prefork.jobs.model import Batch, Claim, Demand, Lease, Outcome
 from prefork.jobs.queue import Queue
 from prefork.jobs.stores.base import POLL
+from prefork.process.reactor import Reactor
 
 logger = logging.getLogger("prefork.jobs")
 
@@ -73,7 +73,8 @@ class Outage:
 
 
 class Runner:
-    def __init__(self, queue: Queue, origin: str, journal: Journal, observer: Observer) -> None:
+    def __init__(self, queue: Queue, origin: str, journal: Journal, observer: Observer, reactor: Reactor) -> None:
+        """`reactor` is turned between batches, and its events end a sleep."""
         self._pid = os.getpid()
         self.lease = Lease(f"{socket.gethostname()}:{self._pid}:{os.urandom(4).hex()}", origin, queue.lease)
         self._journal = journal
@@ -84,20 +85,16 @@ class Runner:
         self._outage = Outage()
         self._loop = asyncio.Runner()
         self._tokens = (f"{self.lease.worker[-8:]}.{number}" for number in count())
-        self._stopping = False
-        self._interrupt, self._interrupter = os.pipe()
+        self._reactor = reactor
 
-    def stop(self) -> None:
-        """Finish the running job and take no other. Safe from a signal handler or another thread."""
-        if not self._stopping:
-            self._stopping = True
-            os.write(self._interrupter, b"!")
-
-    def run(self) -> None:
+    def run(self, until: Callable[[], bool]) -> None:
         outcomes: list[Outcome] = []
         unsure = False
         try:
-            while not self._stopping:
+            while True:
+                self._reactor.turn(0)
+                if until():
+                    break
                 try:
                     if unsure:
                         # The last exchange may have claimed jobs though its reply was lost.
@@ -111,7 +108,7 @@ class Runner:
                         self._sleep(batch)
                 except StoreError as error:
                     unsure = True
-                    self._pause(self._outage.failed(error))
+                    self._reactor.turn(self._outage.failed(error))
             self._leave(outcomes)
         finally:
             self._loop.close()
@@ -127,7 +124,7 @@ class Runner:
         start = began = clock()
         journal.start(claims)
         for claim in claims:
-            if self._stopping or (outcomes and began - start > BATCH_DEADLINE):
+            if began - start > BATCH_DEADLINE:
                 break
             journal.begin(began)
             observer.began(claim)
@@ -150,12 +147,7 @@ class Runner:
         return self._loop.run(coroutine, context=contextvars.copy_context())
 
     def _sleep(self, batch: Batch) -> None:
-        self._store.wait(POLL if batch.next_due is None else batch.next_due, self._interrupt)
-
-    def _pause(self, seconds: float) -> None:
-        poller = select.poll()
-        poller.register(self._interrupt, select.POLLIN)
-        poller.poll(seconds * 1000)
+        self._store.wait(POLL if batch.next_due is None else batch.next_due, self._reactor.fileno())
 
     def _leave(self, outcomes: list[Outcome]) -> None:
         """A result is worth waiting for a store that is down. Anything else can be left to the keeper."""

@@ -1,26 +1,14 @@
-"""A real Redis, a worker that tests move by hand, and waiting for a condition."""
+"""A real Redis, and a worker that tests move by hand."""
 
-import os
-import shutil
 import socket
 import subprocess
-import time
 from itertools import count
 
-import pytest
 import redis
 
 from prefork.jobs import rules
 from prefork.jobs.model import Demand, Lease
-
-
-def until(condition, timeout=30):
-    """The first true value of `condition()`. The time-out is only a guard."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.005)
-    return value
+from tests.support import need, until
 
 
 def free_port():
@@ -30,8 +18,7 @@ def free_port():
 
 class RedisServer:
     def __init__(self, directory, *options):
-        if not shutil.which("redis-server"):
-            (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("redis-server is not installed")
+        need("redis-server")
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis(port=self.port, host="127.0.0.1", retry=None)

@@ -13,7 +13,9 @@ from prefork.jobs import Queue, StoreError, rules
 from prefork.jobs.journal import Journal
 from prefork.jobs.keeper import Death, Keeper, Terms
 from prefork.jobs.runner import Pace, Runner
-from tests.jobs.support import Hand, until
+from prefork.process.reactor import Reactor
+from tests.jobs.support import Hand
+from tests.support import until
 
 
 def new_journal():
@@ -31,21 +33,23 @@ class Unobserved:
 @contextmanager
 def working(queue, journal=None):
     """A runner on a thread, which takes every task for quick however loaded this machine is."""
-    runner = Runner(queue, "", journal or new_journal(), Unobserved())
+    reactor, stopped = Reactor(), threading.Event()
+    runner = Runner(queue, "", journal or new_journal(), Unobserved(), reactor)
     runner._pace.quick = lambda limits: list(queue.tasks)
     runner._pace.resize = lambda jobs, seconds: None
     runner._pace.most = 16
-    thread = threading.Thread(target=runner.run, daemon=True)
+    thread = threading.Thread(target=runner.run, args=[stopped.is_set], daemon=True)
     thread.start()
     try:
         yield runner
     finally:
-        runner.stop()
+        reactor.call_from_thread(stopped.set)
         thread.join()
+        reactor.close()
 
 
 def keeper_of(queue, name, journal):
-    keeper = Keeper(kill=lambda *_: pytest.fail("nothing should be killed"), buried=lambda worker: None)
+    keeper = Keeper(lambda *_: pytest.fail("nothing should be killed"), lambda _: None, lambda _: None)
     keeper.watch(1, Terms(queue.url, name, "", 60, 3600, 1000), journal)
     return keeper
 

@@ -9,7 +9,8 @@ import pytest
 
 from prefork.jobs import STATES, JobCancelled, JobFailed, JobNotFound, Queue, WaitTimeout, rules
 from prefork.jobs.stores.base import CHUNK
-from tests.jobs.support import Hand, until
+from tests.jobs.support import Hand
+from tests.support import until
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ import apsw
 import pytest
 
 from prefork.jobs import Queue, StoreError
-from tests.jobs.support import RedisServer, until
+from tests.jobs.support import RedisServer
+from tests.support import until
 
 
 @pytest.fixture

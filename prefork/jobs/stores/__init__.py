@@ -2,7 +2,7 @@
 
 import os
 
-from prefork.jobs.errors import StoreError
+from prefork.jobs.errors import StoreUnfit
 from prefork.jobs.stores.base import Store
 
 DEFAULT_URL = "sqlite:///prefork-jobs.db"
@@ -16,12 +16,12 @@ def resolve_url(url: str | None) -> str:
     url = url or os.environ.get("PREFORK_JOBS_URL") or DEFAULT_URL
     url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
     if url == _SQLITE + ":memory:":
-        raise StoreError(f"Workers cannot share a database in memory. For tests, use '{INLINE_URL}'.")
+        raise StoreUnfit(f"Workers cannot share a database in memory. For tests, use '{INLINE_URL}'.")
     if url.startswith(_SQLITE) and url != _SQLITE:
         return _SQLITE + os.path.abspath(url.removeprefix(_SQLITE))
     if url.startswith(_REDIS) or url == INLINE_URL:
         return url
-    raise StoreError(
+    raise StoreUnfit(
         f"'{without_password(url)}' is not a job store's URL. Use sqlite:///relative.db, "
         "sqlite:////absolute.db or redis://HOST:PORT/DB."
     )
@@ -47,5 +47,5 @@ def open_store(url: str) -> Store:
     try:
         from prefork.jobs.stores.redis.store import RedisStore
     except ModuleNotFoundError as error:
-        raise StoreError("Jobs on Redis need its client. Run: pip install 'prefork[redis]'") from error
+        raise StoreUnfit("Jobs on Redis need its client. Run: pip install 'prefork[redis]'") from error
     return RedisStore(url, without_password(url))

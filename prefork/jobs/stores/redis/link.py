@@ -22,7 +22,7 @@ from redis.connection import parse_url
 from redis.exceptions import MovedError
 from redis.retry import Retry
 
-from prefork.jobs.errors import StoreError
+from prefork.jobs.errors import StoreError, StoreUnfit
 from prefork.jobs.stores.base import FORMAT, newer_format
 
 logger = logging.getLogger("prefork.jobs")
@@ -71,7 +71,7 @@ class Link:
         try:
             options = {"socket_timeout": 10, "socket_connect_timeout": 5, **parse_url(url)}  # type: ignore[no-untyped-call]
         except ValueError as error:
-            raise StoreError(f"{location} is not a Redis URL: {error}.") from None
+            raise StoreUnfit(f"{location} is not a Redis URL: {error}.") from None
         # The braces put all of a queue's keys in one slot of a Redis Cluster.
         self.prefix = f"prefork:{{{options.pop('name', 'jobs')}}}:"
         self._kind = options.pop("connection_class", redis.Connection)
@@ -130,7 +130,7 @@ class Link:
         try:
             connection = self._kind(**options)
         except TypeError as error:
-            raise StoreError(f"The URL of {self._location} has an unknown option: {error}.") from None
+            raise StoreUnfit(f"The URL of {self._location} has an unknown option: {error}.") from None
         try:
             self._check(connection)
         except BaseException:
@@ -142,12 +142,12 @@ class Link:
         connection.send_command("GET", self.prefix + "format")
         found = connection.read_response()
         if found and int(found) > FORMAT:
-            raise StoreError(newer_format(self._location, found))
+            raise StoreUnfit(newer_format(self._location, found))
         connection.send_command("INFO")
         info = dict(line.split(":", 1) for line in connection.read_response().splitlines() if ":" in line)
         policy = info.get("maxmemory_policy", "")
         if policy.startswith("allkeys"):
-            raise StoreError(
+            raise StoreUnfit(
                 f"{self._location} has maxmemory-policy {policy}, under which it would drop jobs. "
                 "Set it to noeviction."
             )
@@ -163,7 +163,8 @@ class Link:
         # The others lead to the same server, which may be gone or no longer the primary.
         self.close()
         cause = "it did not answer in time" if isinstance(error, BlockingIOError) else str(error).rstrip(".")
-        return StoreError(f"The job store {self._location} cannot be used: {cause}.")
+        kind = StoreUnfit if isinstance(error, redis.AuthenticationError) else StoreError
+        return kind(f"The job store {self._location} cannot be used: {cause}.")
 
 
 def readable(timeout: float, *descriptors: int) -> list[int]:

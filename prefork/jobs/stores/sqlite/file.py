@@ -17,11 +17,12 @@ from types import TracebackType
 
 import apsw
 
-from prefork.jobs.errors import StoreError
+from prefork.jobs.errors import StoreError, StoreUnfit
 from prefork.jobs.stores.base import FORMAT, newer_format
 
 LOCK_TIMEOUT = 10.0
 APPLICATION_ID = int.from_bytes(b"pfjq")
+_LASTING = (apsw.CantOpenError, apsw.ReadOnlyError, apsw.NotADBError, apsw.CorruptError)
 
 
 class Gate:
@@ -65,7 +66,8 @@ class Gate:
         finally:
             self.lock.release()
         if isinstance(error, apsw.Error):
-            raise StoreError(f"The job store {self._path} cannot be used: {_explain(error)}.") from error
+            kind = StoreUnfit if isinstance(error, _LASTING) else StoreError
+            raise kind(f"The job store {self._path} cannot be used: {_explain(error)}.") from error
 
     def close(self) -> None:
         with self.lock:
@@ -92,9 +94,9 @@ class Gate:
             "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
         ).get
         if tables and owner != APPLICATION_ID:
-            raise StoreError(f"{self._path} is some other database. Give the jobs a file of their own.")
+            raise StoreUnfit(f"{self._path} is some other database. Give the jobs a file of their own.")
         if version > FORMAT:
-            raise StoreError(newer_format(str(self._path), version))
+            raise StoreUnfit(newer_format(str(self._path), version))
         return not tables
 
     def _create(self, db: apsw.Connection) -> None:

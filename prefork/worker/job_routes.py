@@ -1,0 +1,17 @@
+"""Puts `--jobs-path` in front of an HTTP worker's app."""
+
+from functools import cache
+
+from prefork.jobs.web.path import JobsPath
+from prefork.server.exchange import App
+from prefork.server.lane import Lane
+from prefork.worker.job import load_queue
+
+
+def make_routes(lane: Lane, app: App) -> App:
+    return _shared(lane.settings.jobs, lane.settings.jobs_path).before(app)
+
+
+@cache
+def _shared(queue: str, prefix: str) -> JobsPath:
+    return JobsPath(load_queue(queue), prefix)
