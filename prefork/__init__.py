@@ -4,15 +4,31 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from prefork.cluster import Address, Cluster, Worker
     from prefork.errors import PreforkError
     from prefork.server.messages import Request, Response
+    from prefork.worker.current import CurrentWorker, current_worker
 
-__all__ = ["PreforkError", "Request", "Response"]
+__all__ = [
+    "Address",
+    "Cluster",
+    "CurrentWorker",
+    "PreforkError",
+    "Request",
+    "Response",
+    "Worker",
+    "current_worker",
+]
 
 _HOMES = {
+    "Address": "prefork.cluster",
+    "Cluster": "prefork.cluster",
+    "CurrentWorker": "prefork.worker.current",
     "PreforkError": "prefork.errors",
     "Request": "prefork.server.messages",
     "Response": "prefork.server.messages",
+    "Worker": "prefork.cluster",
+    "current_worker": "prefork.worker.current",
 }
 
 

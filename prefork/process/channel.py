@@ -1,7 +1,8 @@
 """JSON messages, with descriptors attached, between two processes. Each is an object with an "op".
 
-A frame is a length, a count of descriptors, and the JSON. Nothing here blocks except the `wait_` methods, which
-the master never calls.
+A frame is a length, a count of descriptors, an addressee, and the JSON. One with an addressee is a *letter*: the
+user's own message, which arrives unparsed so that the master can pass it on unread. Nothing here blocks except the
+`wait_` methods, which the master never calls.
 """
 
 import json
@@ -20,12 +21,21 @@ from prefork.process.reactor import Reactor
 
 Message = dict[str, Any]
 
-PROTOCOL = (
-    1  # Raise it when a master could no longer drive a template of this version, or the other way round.
-)
+# Raise it when a master could no longer drive a template of this version, or the other way round.
+PROTOCOL = 1
 MAX_MESSAGE = 64 << 20
-_HEADER = struct.Struct("=IH")
+# Addressees, beside workers' ids
+MASTER = -1
+EVERYONE = -2
+_READ_SIZE = 120 << 10  # from 128K on, malloc would map and unmap the buffer for each read
+_HEADER = struct.Struct("=IHq")
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
+
+
+def frame(body: bytes, to: int = 0, fd_count: int = 0) -> bytes:
+    if len(body) > MAX_MESSAGE:
+        raise PreforkError(f"The message takes {len(body)} bytes as JSON; the limit is {MAX_MESSAGE >> 20}M.")
+    return _HEADER.pack(len(body), fd_count, to) + body
 
 
 class Channel:
@@ -43,13 +53,11 @@ class Channel:
 
     def send(self, message: Message, fds: Sequence[int] = ()) -> None:
         """Queue a message and send what the socket will take. Closes `fds` once they have gone."""
-        body = _encode(message).encode()
-        if len(body) > MAX_MESSAGE:
-            raise PreforkError(
-                f"The message takes {len(body)} bytes as JSON; the limit is {MAX_MESSAGE >> 20}M."
-            )
-        self._outgoing.append((memoryview(_HEADER.pack(len(body), len(fds)) + body), fds))
-        self.unsent += _HEADER.size + len(body)
+        self.send_frames(frame(_encode(message).encode(), fd_count=len(fds)), fds)
+
+    def send_frames(self, data: bytes, fds: Sequence[int] = ()) -> None:
+        self._outgoing.append((memoryview(data), fds))
+        self.unsent += len(data)
         if len(self._outgoing) == 1:
             self.flush()
 
@@ -73,7 +81,7 @@ class Channel:
         """The messages that one read completes. Descriptors arrive in a message's "fds"."""
         try:
             data, ancillary, _, _ = self.sock.recvmsg(
-                1 << 18, descriptors.ROOM_FOR_MANY, descriptors.RECEIVE_FLAGS
+                _READ_SIZE, descriptors.ROOM_FOR_MANY, descriptors.RECEIVE_FLAGS
             )
         except BlockingIOError:
             return []
@@ -82,25 +90,32 @@ class Channel:
         self.ended |= not data
         self._fds += descriptors.unpack(ancillary)
         self._incoming += data
-        messages = []
+        messages: list[Message] = []
         try:
-            while (message := self._next_message()) is not None:
-                messages.append(message)
+            del self._incoming[: self._parse(messages)]
         except (ValueError, RecursionError):
+            self._incoming.clear()
             self.ended = True
         return messages
 
-    def _next_message(self) -> Message | None:
-        if len(self._incoming) < _HEADER.size:
-            return None
-        size, fd_count = _HEADER.unpack_from(self._incoming)
-        if size > MAX_MESSAGE:
-            raise ValueError("frame too large")
-        end = _HEADER.size + size
-        if len(self._incoming) < end:
-            return None
-        message = json.loads(self._incoming[_HEADER.size : end])
-        del self._incoming[:end]
+    def _parse(self, messages: list[Message]) -> int:
+        """Add each whole frame to `messages`, and say how many bytes they took."""
+        incoming, start = self._incoming, 0
+        while (body := start + _HEADER.size) <= len(incoming):
+            size, fd_count, to = _HEADER.unpack_from(incoming, start)
+            if size > MAX_MESSAGE:
+                raise ValueError("frame too large")
+            if (end := body + size) > len(incoming):
+                break
+            if to:
+                messages.append({"op": "letter", "to": to, "body": incoming[body:end]})
+            else:
+                messages.append(self._decode(incoming[body:end], fd_count))
+            start = end
+        return start
+
+    def _decode(self, body: bytearray, fd_count: int) -> Message:
+        message = json.loads(body)
         if not (isinstance(message, dict) and isinstance(message.get("op"), str)):
             raise ValueError("not a message")
         if fd_count:
@@ -160,6 +175,11 @@ class Link:
             descriptors.close_all(fds)
         else:
             self.channel.send(message, fds)
+            self._update_watch()
+
+    def send_frames(self, data: bytes) -> None:
+        if not self.closed:
+            self.channel.send_frames(data)
             self._update_watch()
 
     def finish(self) -> None:

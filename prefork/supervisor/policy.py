@@ -58,10 +58,10 @@ class Policy:
         self.workers: dict[int, WorkerRecord] = {}
         self.started = self.stopping = self.done = False
         self.changes = 0  # events and requests so far; while it stands still, `step` has nothing new to say
-        self.hold = False  # stay up although no worker is left or due
+        self._hold = False
         self._failure: str | None = None
         self._rollback: Reloaded | None = None  # a failed reload, to be reported once it has been undone
-        self._ids = itertools.count(1)
+        self.ids = itertools.count(1)  # any thread may take one, for `add_slot`
         self._actions: list[Action] = []
         for pool in release.pools.values():
             self.scale(pool.name, pool.size)
@@ -82,10 +82,10 @@ class Policy:
         self.releases.append(release)
 
     @_change
-    def add_slot(self, pool: str, env: dict[str, str] | None = None) -> Slot:
+    def add_slot(self, pool: str, env: dict[str, str] | None = None, first_id: int | None = None) -> Slot:
         taken = {slot.index for slot in self.slots if slot.pool == pool}
         index = next(each for each in itertools.count() if each not in taken)
-        self.slots.append(slot := Slot(pool, index, env or {}, next(self._ids)))
+        self.slots.append(slot := Slot(pool, index, env or {}, first_id or next(self.ids)))
         return slot
 
     @_change
@@ -97,10 +97,12 @@ class Policy:
 
     @_change
     def disconnect(self, worker: WorkerRecord, now: float, timeout: float | None = None) -> None:
-        """Drain a worker, and do not replace it."""
+        """Drain a worker, and do not replace it. One that is starting may finish that, and so exit cleanly."""
         if worker.live and worker.slot in self.slots:
             self.slots.remove(worker.slot)
-        self._dismiss(worker, now, "disconnect", timeout)
+        if worker.phase is not Phase.DYING:
+            worker.deliberate, worker.cause = True, worker.cause or "disconnect"
+            self._drain(worker, now, timeout)
 
     @_change
     def recycle(self, worker: WorkerRecord, cause: str) -> None:
@@ -132,6 +134,11 @@ class Policy:
                 self._kill(worker)
             elif first and worker.phase is Phase.DRAINING:
                 self._drain(worker, now)  # A patient one now has a deadline too.
+
+    @_change
+    def keep_up(self, hold: bool) -> None:
+        """Whether to stay although no worker is left or due."""
+        self._hold = hold
 
     @_change
     def postpone(self, seconds: float) -> None:
@@ -172,7 +179,9 @@ class Policy:
         slot = worker.slot
         if worker.deliberate or (worker.was_ready and not worker.live):
             return
-        if worker.was_ready and (status.clean or not worker.pool.restart):
+        if worker.killed and worker.pool.restart:
+            return self._actions.append(Lost(worker, status, 0))
+        if worker.killed or (worker.was_ready and (status.clean or not worker.pool.restart)):
             if slot in self.slots:
                 self.slots.remove(slot)
             return self._actions.append(Lost(worker, status, None))
@@ -324,7 +333,7 @@ class Policy:
     def _exit_if_empty(self, now: float) -> None:
         pools = self.current.pools
         names = {slot.pool for slot in self.slots} | {worker.slot.pool for worker in self.workers.values()}
-        if not (self.stopping or self.hold) and all(pools[name].auxiliary for name in names):
+        if not (self.stopping or self._hold) and all(pools[name].auxiliary for name in names):
             self.stop(now)
             self._dismiss_unwanted(now)
             self._retire_releases()
@@ -336,18 +345,18 @@ class Policy:
         return any(worker.slot is slot and worker.live for worker in self.workers.values())
 
     def _spawn(self, slot: Slot, release: Release, now: float) -> None:
-        worker_id, slot.reserved_id = slot.reserved_id or next(self._ids), None
+        worker_id, slot.reserved_id = slot.reserved_id or next(self.ids), None
         worker = WorkerRecord(worker_id, slot, release, now, now + release.settings.boot_timeout)
         self.workers[worker_id] = worker
         self._actions.append(Spawn(worker))
 
-    def _dismiss(self, worker: WorkerRecord, now: float, cause: str, timeout: float | None = None) -> None:
+    def _dismiss(self, worker: WorkerRecord, now: float, cause: str) -> None:
         if worker.live:
             worker.deliberate, worker.cause = True, worker.cause or cause
         if worker.phase is Phase.STARTING:
             self._kill(worker)
         elif worker.phase is Phase.READY:
-            self._drain(worker, now, timeout)
+            self._drain(worker, now)
 
     def _drain(self, worker: WorkerRecord, now: float, timeout: float | None = None) -> None:
         if timeout is None:

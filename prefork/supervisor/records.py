@@ -66,6 +66,7 @@ class WorkerRecord:
     phase: Phase = Phase.STARTING
     was_ready: bool = False
     deliberate: bool = False  # it was told to go, so its exit is no news
+    killed: bool = False  # the program has signalled it to end, so its exit is no fault of its own
     cause: str | None = None  # why it is being replaced: reload, requests, memory, age, timeout, …
     complaint: str | None = None  # why it could not start
     last_words: str = ""  # its stacks, if a fatal signal ended it

@@ -62,6 +62,16 @@ class Runtime:
             self._channel.send(message, fds)
             self._channel.wait_sent()
 
+    def send_frames(self, data: bytes) -> None:
+        with self._sending:
+            self._channel.send_frames(data)
+            self._channel.wait_sent()
+
+    @property
+    def connected(self) -> bool:
+        """Not once the master has died, nor in a process that the app has forked."""
+        return not self._channel.ended and os.getpid() == self.pid
+
     def ready(self, reactor: Reactor) -> None:
         """Say that the app has loaded, and from now on listen to the master on `reactor`."""
         self.reactor = reactor
@@ -117,27 +127,32 @@ def main(entry: ModuleType, settings: Settings, order: Message, fds: dict[str, i
     except BaseException:
         logger.exception("This worker could not be set up")
     finally:
-        _exit(code)
+        end(code)
 
 
 def _run(entry: ModuleType, runtime: Runtime) -> int:
     try:
         entry.run(runtime)
     except BaseException as error:
-        if not runtime.started:
-            runtime.send({"op": "failed", "cause": loading.describe(error)})
-        elif isinstance(error, SystemExit) and isinstance(error.code, int | None):
-            return error.code or 0
-        else:
-            logger.error("%s", loading.describe(error))
+        if runtime.started:
+            return exit_code_of(error)
+        runtime.send({"op": "failed", "cause": loading.describe(error)})
         return 1
     return runtime.exit_code
 
 
-def _exit(code: int) -> NoReturn:
+def exit_code_of(error: BaseException) -> int:
+    """What the interpreter would exit with. Anything but a plain `sys.exit(n)` is logged."""
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        return (error.code or 0) & 0xFF
+    logger.error("%s", loading.describe(error))
+    return 1
+
+
+def end(code: int) -> NoReturn:
     """As the interpreter would, but without unwinding into the template's frames or taking the heap apart."""
     try:
-        if current and current.started:
+        if current and current.started and threading.current_thread() is threading.main_thread():
             threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
         sys.stdout.flush()
@@ -145,7 +160,7 @@ def _exit(code: int) -> NoReturn:
     finally:
         if code < 0:
             _die_by(-code)
-        os._exit(code & 0xFF)
+        os._exit(code)
 
 
 def _die_by(number: int) -> None:

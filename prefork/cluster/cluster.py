@@ -1,0 +1,345 @@
+"""`Cluster`: requests go to the supervisor through the agenda, and its events come back as Node's."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from inspect import iscoroutinefunction
+from time import monotonic
+from typing import Any, NamedTuple, Self
+
+from prefork.cluster.agenda import Agenda, Timer
+from prefork.cluster.post import Post
+from prefork.cluster.worker import Worker, check_timeout
+from prefork.config.values import MAX_WORKERS
+from prefork.errors import PreforkError
+from prefork.events import Emitter, Listener
+from prefork.process import letters
+from prefork.process.channel import MASTER, Message
+from prefork.process.system import ExitStatus
+from prefork.supervisor.children import Child
+from prefork.supervisor.master import Master
+from prefork.supervisor.records import Release
+
+
+class Address(NamedTuple):
+    """Where a cluster listens. For a Unix socket, `host` is the path and `port` is None."""
+
+    host: str
+    port: int | None
+
+    def __str__(self) -> str:
+        if self.port is None:
+            return f"unix:{self.host}"
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class Cluster(Emitter):
+    """Workers that serve `app`, call `run`, run the queue `jobs`, or proxy for each `route`.
+
+    The other keywords are the settings of the command line, as in `max_requests=1000`. Every method may be called
+    before `run`, from a listener, and from any thread. Listeners and timers run on the master's one thread.
+    """
+
+    EVENTS = (*Worker.EVENTS, "started", "reloaded")
+
+    def __init__(
+        self, app: str | None = None, *, run: str | None = None, restart: bool = True, **settings: object
+    ) -> None:
+        if empty := settings.get("workers") == 0:
+            settings["workers"] = 1
+        master = Master(*_choose_command(app, run, settings), spell=str, restart=restart)
+        if script := getattr(sys.modules["__main__"], "__file__", None):
+            master.supervisor.path.append(os.path.dirname(os.path.abspath(script)))
+        if empty:
+            master.supervisor.policy.scale(master.supervisor.main_pool, 0)
+        self._attach(master)
+        self._paused = empty
+
+    @classmethod
+    def _around(cls, master: Master) -> Self:
+        """For the command line, which makes its own master."""
+        cluster = cls.__new__(cls)
+        cluster._attach(master)
+        return cluster
+
+    def _attach(self, master: Master) -> None:
+        super().__init__()
+        self._master = master
+        self._supervisor = supervisor = master.supervisor
+        self._agenda = Agenda(supervisor.reactor, self._settle)
+        self._post = Post(supervisor)
+        self._workers: dict[int, Worker] = {}
+        self._unborn: set[Worker] = set()  # from `fork`, with a slot but no process
+        self._reloads: dict[Future[None], int] = {}  # each waits for the reload of this number
+        self._started: Future[None] = Future()
+        self._ended: Future[None] = Future()
+        self._claim = threading.Lock()
+        self._paused = self._in_background = False
+        supervisor.on("fork", self._on_fork)
+        supervisor.on("online", self._on_online)
+        supervisor.on("op:letter", self._on_letter)
+        supervisor.on("op:disconnect", self._on_disconnect_request)
+        supervisor.on("disconnect", self._on_disconnect)
+        supervisor.on("ready", self._on_ready)
+        supervisor.on("exit", self._on_exit)
+        supervisor.on("started", self._on_started)
+        supervisor.on("reloaded", self._on_reloaded)
+
+    # What there is
+
+    @property
+    def workers(self) -> dict[int, Worker]:
+        """By id, the workers that have yet to exit. It is a copy."""
+        return self._workers.copy()
+
+    @property
+    def addresses(self) -> list[Address]:
+        """Where it listens while it runs, with the real port in place of 0."""
+        return [Address(*each.endpoint()) for each in self._master.listeners if not self._ended.done()]
+
+    @property
+    def url(self) -> str:
+        """The first address, as in http://127.0.0.1:8000."""
+        if not self._master.listeners:
+            raise PreforkError("This cluster has no address: it has not started, or does not serve HTTP.")
+        return self._master.listeners[0].url(bool(self._supervisor.settings.certfile))
+
+    # Requests
+
+    def fork(self, env: Mapping[str, object] | None = None) -> Worker:
+        """Add a worker, with `env` added to its environment and to that of its replacements."""
+        variables = {name: str(value) for name, value in (env or {}).items()}
+        for name, value in variables.items():
+            if not name or "=" in name or "\0" in name + value:
+                raise PreforkError(f"{name!r} cannot be set to {value!r} in the environment.")
+        policy = self._supervisor.policy
+        worker = self._worker(next(policy.ids))
+        self._post.open(worker.id)
+
+        def add() -> None:
+            self._paused = False
+            policy.add_slot(self._supervisor.main_pool, variables, worker.id)
+            self._unborn.add(worker)
+
+        self._agenda.add(add)
+        if self._ended.done():
+            self._forget(worker)
+        return worker
+
+    def scale(self, workers: int) -> None:
+        """Start or drain workers until there are this many. With 0 the master stays, and connections wait."""
+        if not (isinstance(workers, int) and 0 <= workers <= MAX_WORKERS):
+            raise PreforkError(
+                f"The number of workers is from 0 to {MAX_WORKERS}, and cannot be {workers!r}."
+            )
+
+        def scale() -> None:
+            self._paused = not workers
+            self._supervisor.scale(workers)
+
+        self._agenda.add(scale)
+
+    def reload(self) -> Future[None]:
+        """Replace each worker by one with the latest code. The future raises PreforkError if that was undone."""
+        outcome: Future[None] = Future()
+        outcome.set_running_or_notify_cancel()
+        self._reloads[outcome] = sys.maxsize
+
+        def reload() -> None:
+            self._reloads[outcome] = self._supervisor.reloads + 1
+            self._supervisor.reload()
+
+        self._agenda.add(reload)
+        if self._ended.done():
+            self._end_reloads(sys.maxsize, "The cluster has stopped.")
+        return outcome
+
+    def broadcast(self, message: Any) -> None:
+        """Send a JSON message to every worker; or to none, with PreforkError, if one has too much unread."""
+        self._post.broadcast(message)
+
+    def disconnect(self, timeout: float | None = None) -> None:
+        """Let every worker finish its work, and stop. What is left after `timeout` seconds is killed."""
+        check_timeout(timeout)
+        supervisor = self._supervisor
+
+        def disconnect() -> None:
+            if timeout is not None or not supervisor.settings.drain_delay:
+                for record in supervisor.policy.workers.values():
+                    if not record.pool.auxiliary:
+                        supervisor.policy.disconnect(record, monotonic(), timeout)
+            supervisor.stop()
+
+        self._agenda.add(disconnect)
+
+    def after(self, seconds: float, function: Callable[[], object]) -> Timer:
+        """Call `function` once. The master stays for it, even with no worker left."""
+        return Timer(self._agenda, seconds, _plain(function), repeats=False)
+
+    def every(self, seconds: float, function: Callable[[], object]) -> Timer:
+        """Call `function` again and again."""
+        return Timer(self._agenda, seconds, _plain(function), repeats=True)
+
+    # Running
+
+    def run(self) -> None:
+        """Supervise until stopped, or until no worker is left or due. Raises PreforkError if it cannot start."""
+        self._take_claim()
+        self._supervise()
+        self._ended.result()
+
+    def start(self) -> Self:
+        """Run on a thread of its own, and return once every worker is ready."""
+        self._take_claim()
+        self._in_background = True
+        threading.Thread(target=self._supervise, name="prefork-master", daemon=True).start()
+        if self._ended in wait((self._started, self._ended), return_when="FIRST_COMPLETED").done:
+            self._ended.result()
+        return self
+
+    def wait(self, timeout: float | None = None) -> None:
+        """After `start`, wait as `run` does. Raises TimeoutError after `timeout` seconds."""
+        self._in_background = False
+        self._agenda.add(self._settle)
+        self._ended.result(timeout)
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.disconnect()
+        self.wait()
+
+    def _take_claim(self) -> None:
+        if any("prefork.worker.template" in each for each in sys.orig_argv[1:]):
+            raise PreforkError(
+                "A worker has imported the script that runs the cluster. Move the app to a module of its own, "
+                "or put `cluster.run()` under `if __name__ == '__main__':`."
+            )
+        if not self._claim.acquire(blocking=False):
+            raise PreforkError("A cluster runs only once. Make a new one.")
+
+    def _supervise(self) -> None:
+        self._post.loop_thread = threading.get_ident()
+        failure = None
+        try:
+            self._agenda.carry_out()
+            self._master.run()
+        except BaseException as error:
+            failure = error
+        for worker in self.workers.values():
+            self._forget(worker)
+        if failure:
+            self._ended.set_exception(failure)
+        else:
+            self._ended.set_result(None)
+        self._end_reloads(sys.maxsize, "The cluster has stopped.")
+
+    def _settle(self) -> None:
+        policy = self._supervisor.policy
+        timed = any(not (each.repeats and self._master.restart) for each in self._agenda.timers)
+        policy.keep_up(timed or self._paused or self._in_background)
+        due = set() if policy.stopping else {slot.reserved_id for slot in policy.slots}
+        for worker in [each for each in self._unborn if each._child or each.id not in due]:
+            self._unborn.remove(worker)
+            if not worker._child and worker.id not in policy.workers:
+                self._forget(worker)
+
+    # Events
+
+    def _add(self, event: str, listener: Listener) -> None:
+        super()._add(event, _plain(listener))
+
+    def _worker(self, worker_id: int) -> Worker:
+        return self._workers.setdefault(
+            worker_id, Worker(worker_id, self._supervisor, self._agenda, self._post)
+        )
+
+    def _forget(self, worker: Worker) -> None:
+        worker._connected, worker._dead = False, True
+        self._workers.pop(worker.id, None)
+        self._post.close(worker.id)
+
+    def _tell(self, event: str, worker: Worker, *arguments: object) -> None:
+        """Requests are carried out at once: an "exit" listener's `fork` must count before the master gives up."""
+        worker._emit(event, *arguments)
+        self._emit(event, worker, *arguments)
+        self._agenda.carry_out()
+
+    def _on_fork(self, child: Child) -> None:
+        if not child.record.pool.auxiliary:
+            self._worker(child.id)._child = child
+
+    def _on_online(self, child: Child) -> None:
+        if worker := self._workers.get(child.id):
+            worker._come_online()
+            self._tell("fork", worker)  # Only now has it a pid.
+            self._tell("online", worker)
+
+    def _on_ready(self, child: Child) -> None:
+        if worker := self._workers.get(child.id):
+            for address in self.addresses if worker.kind == "http" else ():
+                self._tell("listening", worker, address)
+            self._tell("ready", worker)
+
+    def _on_letter(self, child: Child, letter: Message) -> None:
+        if letter["to"] != MASTER:
+            return self._post.relay(child, letter)
+        if worker := self._workers.get(child.id):
+            message = letters.decode(letter["body"])
+            worker._emit("message", message)
+            self._emit("message", worker, message)
+
+    def _on_disconnect_request(self, child: Child, _message: Message) -> None:
+        self._supervisor.policy.disconnect(child.record, monotonic())
+
+    def _on_disconnect(self, child: Child) -> None:
+        if worker := self._workers.get(child.id):
+            if worker._waiting is not None:
+                worker._come_online()
+                self._tell("fork", worker)
+            worker._connected = False
+            self._tell("disconnect", worker)
+
+    def _on_exit(self, child: Child, status: ExitStatus) -> None:
+        if worker := self._workers.get(child.id):
+            self._forget(worker)
+            self._tell("exit", worker, status.code, status.signal)
+
+    def _on_started(self) -> None:
+        self._emit("started")
+        self._started.set_result(None)
+
+    def _on_reloaded(self, _release: Release, failure: str | None) -> None:
+        self._emit("reloaded", failure)
+        self._end_reloads(self._supervisor.reloads, failure)
+
+    def _end_reloads(self, number: int, failure: str | None) -> None:
+        for outcome, awaited in list(self._reloads.items()):
+            if awaited <= number and self._reloads.pop(outcome, None):
+                if failure:
+                    outcome.set_exception(PreforkError(failure))
+                else:
+                    outcome.set_result(None)
+
+
+def _choose_command(
+    app: str | None, run: str | None, settings: dict[str, object]
+) -> tuple[str, dict[str, object]]:
+    if sum(bool(each) for each in (app, run, settings.get("route"))) > 1:
+        raise PreforkError("Give only one of an app, run= and route=.")
+    if run:
+        return "run", settings | {"app": run}
+    if settings.get("route"):
+        return "proxy", settings
+    if not app and settings.get("jobs"):
+        return "work", settings | {"app": settings["jobs"], "jobs": None}
+    return "serve", settings | {"app": app}
+
+
+def _plain(function: Listener) -> Listener:
+    if iscoroutinefunction(function):
+        raise PreforkError("The master has no event loop, so its listeners and timers cannot be `async def`.")
+    return function
