@@ -65,7 +65,8 @@ class Settings:
     keyfile: str | None = _setting(None, v.text, "FILE", "Its private key, if that is in a file of its own.", HTTP)
     trusted_proxy: tuple[str, ...] = _setting(
         "127.0.0.0/8,::1,unix", v.network, "CIDR",
-        "Believe X-Forwarded-For and X-Forwarded-Proto from here: a network, unix, * or none.", HTTP, separator=",")
+        "Believe X-Forwarded-For and X-Forwarded-Proto from here: a network, unix, * or none. "
+        "The proxy believes none by default.", HTTP, separator=",")
     root_path: str = _setting("", v.url_prefix, "/PATH", "The prefix that a proxy in front strips from URLs.", SERVE)
     allow_header: tuple[str, ...] = _setting(
         None, v.text, "NAME", "Show this header to a WSGI app although its name has an underscore.",
@@ -118,14 +119,15 @@ class Settings:
     balance: str = _setting(
         "least-busy", v.choice("least-busy", "round-robin"), "HOW", "least-busy or round-robin.", PROXY)
     backend_timeout: float = _setting(
-        "60s", v.positive_duration, "TIME", "Longest that a backend may take to begin its answer.", PROXY)
+        "60s", v.positive_duration, "TIME",
+        "Longest that a backend may stay silent before its answer, or within one of declared length.", PROXY)
 
     control: str | None = _setting(
         None, v.text, "PATH", "The control socket; by default a private one, found from the directory.", fixed=True)
     admin: str | None = _setting(
         None, v.address, "HOST:PORT", "Serve /healthz, /readyz, /metrics and the dashboard here.", fixed=True)
     admin_token: str | None = _setting(
-        None, v.text, "TOKEN", "The dashboard's password, needed on an address that is not loopback.", APPS)
+        None, v.text, "TOKEN", "The dashboard's password, needed on an address that is not loopback.")
     access_log: bool = _setting("off", v.switch, "", "Log each request.", HTTP)
     log_format: str = _setting("text", v.choice("text", "json"), "FORMAT", "text or json.", fixed=True)
     log_level: str = _setting(

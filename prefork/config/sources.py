@@ -22,6 +22,7 @@ def load(
     environ: Mapping[str, str] = os.environ,
     directory: str = ".",
     spell: Callable[[str], str] = flag,
+    command: str = "serve",
 ) -> Settings:
     """Settings from every source. `given` holds flags or keyword arguments, which `spell` names in errors."""
     for name in given.keys() - DECLARATIONS.keys():
@@ -33,6 +34,8 @@ def load(
     named = Path(directory, explicit["config"]) if "config" in explicit else None
     chosen = _convert(_from_file(named, Path(directory, explicit.get("chdir", "")))) | explicit
     fallback = _convert(entry for entry in _from_platform(environ) if entry[0] not in chosen)
+    if command == "proxy":
+        fallback["trusted_proxy"] = ()  # It is the edge, so even a client on this host is only a client.
     return _checked(Settings(**fallback | chosen))
 
 
@@ -62,6 +65,8 @@ def _checked(settings: Settings) -> Settings:
         raise PreforkError("--keyfile needs --certfile.")
     if settings.jobs_path is not None and not settings.jobs:
         raise PreforkError("--jobs-path needs --jobs MODULE:QUEUE.")
+    if settings.jobs_path == "":
+        raise PreforkError("--jobs-path cannot be /, which would hide the app. Choose a path such as /jobs.")
     return settings
 
 
