@@ -68,8 +68,29 @@ class Site:
     outage: Outage = field(default_factory=Outage)
     retry_at: float = 0.0
     renew_at: float = 0.0
+    renewed_at: float | None = None  # when the last renewal that succeeded was begun
     upkeep_at: float = 0.0
     trust_leases_at: float = 0.0
+
+    @property
+    def lease(self) -> float:
+        return min(ward.terms.lease for ward in self.wards.values()) if self.wards else self.terms.lease
+
+    def renew(self) -> None:
+        began = time.monotonic()
+        self.store.renew([Lease(w.terms.worker, w.terms.origin, w.terms.lease) for w in self.wards.values()])
+        self.renewed_at = self.renewed_at or began
+        if self.outage.failures or self._lapsed():
+            # The store was out of reach, perhaps for everyone. Give the others time to renew too.
+            self.trust_leases_at = time.monotonic() + self.lease / 2
+        self.renewed_at, self.renew_at = began, began + self.lease / 4
+
+    def trusts_leases(self) -> bool:
+        """An expired lease means a lost host only if the store has been within our own reach."""
+        return time.monotonic() >= self.trust_leases_at and not self._lapsed()
+
+    def _lapsed(self) -> bool:
+        return time.monotonic() - (self.renewed_at or 0) > 0.6 * self.lease + TICK
 
 
 class Keeper:
@@ -117,9 +138,9 @@ class Keeper:
         """Do what is due, and return the seconds until the next call."""
         backlog = False
         for site in self._sites.values():
-            living = [(n, ward, ward.journal.read()) for n, ward in site.wards.items() if not ward.death]
-            for worker, ward, progress in living:
-                self._enforce_timeout(worker, ward, progress)
+            for worker, ward in site.wards.items():
+                if not ward.death:
+                    self._enforce_timeout(worker, ward, ward.journal.read())
             if site.wards and time.monotonic() >= site.retry_at:
                 try:
                     backlog |= self._attend(site)
@@ -131,13 +152,7 @@ class Keeper:
     def _attend(self, site: Site) -> bool:
         now = time.monotonic()
         if now >= site.renew_at or site.outage.failures:
-            leases = [Lease(w.terms.worker, w.terms.origin, w.terms.lease) for w in site.wards.values()]
-            site.store.renew(leases)
-            shortest = min(lease.seconds for lease in leases)
-            if site.outage.failures or (site.renew_at and time.monotonic() - site.renew_at > shortest / 3):
-                # The store was out of reach, perhaps for everyone. Give the others time to renew too.
-                site.trust_leases_at = time.monotonic() + shortest / 2
-            site.renew_at = now + shortest / 4
+            site.renew()
         for worker, ward in list(site.wards.items()):
             if ward.death:
                 self._bury(site.store, ward, ward.death)
@@ -147,8 +162,7 @@ class Keeper:
                 self._inspect(site.store, worker, ward)
         if now < site.upkeep_at:
             return False
-        if now >= site.trust_leases_at:
-            _recover_lost_workers(site)
+        _recover_lost_workers(site)
         backlog = site.store.tidy(site.terms.keep_for, site.terms.keep_at_most)
         site.upkeep_at = now if backlog else now + min(UPKEEP, site.terms.lease / 4)
         self._counted(totals(site.store.counts()))
@@ -207,10 +221,10 @@ def _relieve(store: Store, progress: Progress) -> None:
 
 
 def _recover_lost_workers(site: Site) -> None:
-    ours = {ward.terms.worker for ward in site.wards.values()}
-
     def lost() -> set[str]:
-        return {w.name for w in site.store.workers() if w.name not in ours and (w.expired or _is_gone(w))}
+        # Our own master reports its workers' deaths, with their journals.
+        others = [worker for worker in site.store.workers() if worker.origin != site.terms.origin]
+        return {w.name for w in others if (w.expired and site.trusts_leases()) or _is_gone(w)}
 
     held = {name: site.store.held(name) for name in lost()}
     # Asked twice, since a worker that came back in between may hold new claims.
@@ -223,18 +237,17 @@ def _recover_lost_workers(site: Site) -> None:
         site.store.leave(name)
 
 
-def origin_of(master: int) -> str:
-    """Names a process so that others on the same kernel, and in the same container, can look for it."""
+def origin_of(master: str) -> str:
+    """Names a master, given as TOKEN/PID, so that others in this container can look for it."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}/{master}"
 
 
 def _is_gone(worker: WorkerInfo) -> bool:
     """There is no need to wait out the lease of a worker that died here together with its master."""
-    master = worker.origin.rpartition("/")[2]
-    if not master.isdigit() or worker.origin != origin_of(int(master)):
+    if not worker.origin.startswith(origin_of("")):
         return False
-    return not _exists(int(master)) and not _exists(_pid_of(worker.name))
+    return not _exists(int(worker.origin.rpartition("/")[2])) and not _exists(_pid_of(worker.name))
 
 
 def _pid_of(worker: str) -> int:

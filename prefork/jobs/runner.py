@@ -73,7 +73,9 @@ class Outage:
 
 
 class Runner:
-    def __init__(self, queue: Queue, origin: str, journal: Journal, observer: Observer, reactor: Reactor) -> None:
+    def __init__(
+        self, queue: Queue, origin: str, journal: Journal, observer: Observer, reactor: Reactor
+    ) -> None:
         """`reactor` is turned between batches, and its events end a sleep."""
         self._pid = os.getpid()
         self.lease = Lease(f"{socket.gethostname()}:{self._pid}:{os.urandom(4).hex()}", origin, queue.lease)

@@ -64,7 +64,8 @@ class Wards:
         self._supervisor = supervisor = master.supervisor
         self._wards: dict[int, _Ward] = {}
         self._keepers: set[Child] = set()
-        supervisor.on("fork", lambda child: child.order.update(master=os.getpid()))
+        name = f"{os.urandom(4).hex()}/{os.getpid()}"  # A pid alone repeats when a container restarts.
+        supervisor.on("fork", lambda child: child.order.update(master=name))
         supervisor.on("ready", self._on_ready)
         supervisor.on("exit", self._on_exit)
         supervisor.on("op:job-terms", self._on_terms)

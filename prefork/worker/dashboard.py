@@ -30,9 +30,21 @@ def run(runtime: Runtime) -> None:
     runtime.on("dashboard-status", lambda message: asked.popleft().set_result(message["status"]))
     queue = load_queue(runtime.order["app"]) if runtime.order["app"] else None
     host, port = runtime.order["addresses"][0]
-    app = Dashboard(queue, status, Guard(runtime.settings.admin_token, local=port is None or is_loopback(host)))
+    app = Dashboard(
+        queue, status, Guard(runtime.settings.admin_token, local=port is None or is_loopback(host))
+    )
     # A connection that was kept alive could bring the next probe here, and not to the master.
     settings = replace(
-        runtime.settings, keep_alive=0, certfile=None, access_log=False, root_path="", reload_check=None, max_body=0
+        runtime.settings,
+        keep_alive=0,
+        certfile=None,
+        access_log=False,
+        root_path="",
+        reload_check=None,
+        max_body=0,
     )
-    serve_async(runtime, serving.make_site(runtime, settings), lambda lane, eager: AsgiAdapter(app, lane, eager, {}).serve)
+    serve_async(
+        runtime,
+        serving.make_site(runtime, settings),
+        lambda lane, eager: AsgiAdapter(app, lane, eager, {}).serve,
+    )

@@ -1,14 +1,21 @@
 """A real Redis, and a worker that tests move by hand."""
 
+import json
 import socket
 import subprocess
 from itertools import count
 
+import pytest
 import redis
 
 from prefork.jobs import rules
 from prefork.jobs.model import Demand, Lease
-from tests.support import need, until
+from tests.support import Client, need, until
+
+
+QUEUE = "tests.jobs.app:queue"
+
+on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
 
 
 def free_port():
@@ -82,3 +89,42 @@ class Hand:
         claim = self.one()
         self.settle(rules.failed(claim, error, "Trace"))
         return claim.id
+
+
+class Runs:
+    """What the tasks in app.py have recorded, and their gates."""
+
+    def __init__(self, directory):
+        self._directory = directory
+        (directory / "runs.txt").touch()
+
+    def all(self):
+        return [line.split() for line in (self._directory / "runs.txt").read_text().splitlines()]
+
+    def names(self):
+        return [name for name, _ in self.all()]
+
+    def pid(self, name, run=1):
+        """The process in which a job's run began, once it has."""
+        until(lambda: self.names().count(name) >= run, f"run {run} of {name}")
+        return [int(pid) for each, pid in self.all() if each == name][run - 1]
+
+    def open(self, name):
+        (self._directory / name).touch()
+
+
+class Admin:
+    """A client of a server's --admin address."""
+
+    def __init__(self, server):
+        self.port = int(server.wait_log(r"(?i)(?:dashboard|admin)[^\n]*http://[\d.]+:(\d+)")[1])
+        self.url = f"http://127.0.0.1:{self.port}/"
+
+    def ask(self, path, method="GET", headers=None, body=None):
+        with Client(socket.create_connection(("127.0.0.1", self.port))) as client:
+            return client.ask(path, method, {"Host": f"127.0.0.1:{self.port}", **(headers or {})}, body)
+
+    def json(self, path, method="GET", document=None, status=200):
+        reply = self.ask(path, method, body=None if document is None else json.dumps(document).encode())
+        assert reply.status == status, reply.text
+        return json.loads(reply.body)

@@ -50,7 +50,7 @@ def working(queue, journal=None):
 
 def keeper_of(queue, name, journal):
     keeper = Keeper(lambda *_: pytest.fail("nothing should be killed"), lambda _: None, lambda _: None)
-    keeper.watch(1, Terms(queue.url, name, "", 60, 3600, 1000), journal)
+    keeper.watch(1, Terms(queue.url, name, "here", 60, 3600, 1000), journal)
     return keeper
 
 
