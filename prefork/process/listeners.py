@@ -42,6 +42,8 @@ def listen(address: str, flag: str = "--bind", mode: int | None = None) -> Liste
     try:
         if kind == "fd":
             sock = _inherit(int(rest))
+        elif address.startswith("unix:\0"):
+            sock = socket.create_server(rest, family=socket.AF_UNIX)
         elif kind == "unix":
             sock = _bind_unix(rest, mode)
         else:
@@ -52,7 +54,7 @@ def listen(address: str, flag: str = "--bind", mode: int | None = None) -> Liste
     sock.setblocking(False)
     sock.set_inheritable(False)
     if sock.family == socket.AF_UNIX:
-        path = os.path.abspath(rest) if kind == "unix" else None
+        path = os.path.abspath(rest) if kind == "unix" and rest[0] != "\0" else None
         return Listener(sock, f"unix:{os.fsdecode(sock.getsockname())}", path)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # accepted sockets inherit it
     system.defer_accept(sock)

@@ -7,6 +7,7 @@ import pwd
 import signal
 import socket
 import sys
+import time
 from dataclasses import dataclass
 
 from prefork.errors import PreforkError
@@ -32,9 +33,11 @@ def arm_lifeline(fd: int, armed: bool = True) -> None:
     """Have the kernel kill this process when the pipe `fd` loses its last writer, or is written to.
 
     It needs no help from Python, so it also ends a process that is stopped, or stuck in C with the GIL.
+    A process that leads a group takes the group with it.
     """
     if sys.platform == "linux":
-        fcntl.fcntl(fd, fcntl.F_SETOWN, os.getpid())
+        pid = os.getpid()
+        fcntl.fcntl(fd, fcntl.F_SETOWN, -pid if os.getpgrp() == pid else pid)
         fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(fd, fcntl.F_SETFL, os.O_ASYNC if armed else 0)
 
@@ -133,11 +136,32 @@ def read_dump(fd: int) -> str:
     return text.partition("\nExtension modules:")[0].strip()
 
 
+def cpu_seconds(pid: int | None) -> float:
+    """The CPU time that a process has used; 0 if it has ended."""
+    try:
+        # This is the clock that clock_getcpuclockid(3) names. It costs one system call.
+        return time.clock_gettime(~pid << 3 | 2) if pid and sys.platform == "linux" else 0
+    except OSError:
+        return 0
+
+
+def resident_memory(pid: int | None) -> int:
+    """In bytes, with shared pages; 0 if the process has ended."""
+    import psutil
+
+    try:
+        return int(psutil.Process(pid).memory_info().rss) if pid else 0
+    except psutil.Error:
+        return 0
+
+
 def private_memory(pid: int | None) -> int:
-    """The bytes that would be freed if the process ended; 0 if it has."""
+    """The bytes that would be freed if the process ended. The kernel walks every page to count them."""
     import psutil
 
     try:
         return int(psutil.Process(pid).memory_full_info().uss) if pid else 0
+    except psutil.AccessDenied:  # A container's root may not look into another user's process.
+        return resident_memory(pid)
     except psutil.Error:
         return 0

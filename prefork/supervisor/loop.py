@@ -54,6 +54,8 @@ class Supervisor:
         self.resumed_at = 0.0  # when the master last found that it had been suspended
         self.stop_requested = False
         self.reloads = 0  # begun so far
+        # A graceful stop begins when this calls its argument. Until then the server serves as usual.
+        self.before_stop: Callable[[Callable[[], object]], object] = lambda proceed: proceed()
         self._plan = plan
         self._reread = reread
         self._release_ids = itertools.count(2)
@@ -96,11 +98,17 @@ class Supervisor:
 
     def stop(self, at_once: bool = False) -> None:
         first, self.stop_requested = not self.stop_requested, True
-        if at_once or (first and not (self.settings.drain_delay and self.policy.started)):
+        if at_once:
             self._begin_stop(at_once)
         elif first:
+            self.before_stop(self._stop_after_delay)
+
+    def _stop_after_delay(self) -> None:
+        if self.settings.drain_delay and self.policy.started:
             logger.info("Stopping in %gs (--drain-delay).", self.settings.drain_delay)
             self.reactor.call_later(self.settings.drain_delay, self._begin_stop)
+        else:
+            self._begin_stop()
 
     def _begin_stop(self, at_once: bool = False) -> None:
         if at_once or not self.policy.stopping:

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 
 import prefork
 from prefork.errors import PreforkError
-from prefork.process import descriptors, system
+from prefork.process import descriptors, rendezvous, system
 from prefork.process.channel import PROTOCOL, Link, Message
 from prefork.process.reactor import Reactor
 from prefork.supervisor.records import Release
@@ -28,9 +28,7 @@ class Place:
 
     @classmethod
     def as_typed(cls) -> "Place":
-        directory, typed = os.getcwd(), os.environ.get("PWD", "")
-        if os.path.isabs(typed) and os.path.realpath(typed) == directory:
-            directory = typed
+        directory = rendezvous.typed_directory()
         # A script's #! line names the interpreter of one virtualenv; the path to the script may go through a symlink.
         beside = os.path.join(directory, os.path.dirname(sys.argv[0]), os.path.basename(sys.executable))
         relative = os.path.join(directory, sys.orig_argv[0])
