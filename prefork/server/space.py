@@ -8,6 +8,7 @@ import threading
 from prefork.process.scoreboard import Roster
 
 MEMORY = 16 << 20
+_LARGEST_REUSED = 4 << 20
 
 
 class Space:
@@ -17,6 +18,9 @@ class Space:
         self._max_spill = max_spill
         self._memory = 0
         self._lock = threading.Lock()
+        # glibc returns freed buffers to the kernel, and the next message pays a fault for each page. Freeing one
+        # large block, never touched, makes it keep up to twice that much for reuse (see M_MMAP_THRESHOLD).
+        bytes(_LARGEST_REUSED)
 
     @property
     def tight(self) -> bool:
