@@ -1,0 +1,284 @@
+"""One request's way to a backend, and its answer's way back. Each side is read only while the other keeps up.
+
+When a backend fails, the request goes to another
+
+    always              if none of it arrived: no connection was made, or the backend had closed it first
+    if idempotent       if it may have arrived, and its body was small enough to keep
+    never               once the answer has begun
+"""
+
+from time import monotonic
+
+from prefork.http.chunked import ChunkedDecoder
+from prefork.http.errors import BadMessage, BadResponse
+from prefork.http.head import CHUNKED, Head
+from prefork.http.reader import MAX_HEAD
+from prefork.proxy.balance import FADING
+from prefork.proxy.headers import UNTIL_CLOSE, Reply, as_chunk, replies, wants_tunnel
+from prefork.proxy.service import CONNECT_TIMEOUT, Backend, Service
+from prefork.proxy.tunnel import Tunnel
+from prefork.proxy.upstream import Upstream
+from prefork.server.connection import Connection
+from prefork.server.exchange import Exchange
+
+IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
+
+_MOST_KEPT = 256 << 10
+_MOST_FAILURES = 3  # so that a request that kills backends cannot kill them all
+_HALF_CLOSED = 0.5  # how long a silent backend is waited for, for a client that has probably gone
+
+_DETAILS = {
+    502: "The backend did not give a valid answer.",
+    503: "No backend is available.",
+    504: "The backend did not answer in time.",
+}
+
+
+class Relay(Exchange):
+    """Most requests never change most of this, so the class holds the first values."""
+
+    upstream: Upstream | None = None
+    more = False  # of the request's body is to come
+    sent = 0  # bytes that `upstream` has taken
+
+    _unread = b""  # the start of the answer's head
+    _reply: Reply | None = None
+    _left = 0
+    _chunks: ChunkedDecoder | None = None
+    _tried: tuple[Backend, ...] = ()
+    _failures = 0
+    _verdict = 503
+    _half_closed = False
+    _moved = 0
+
+    def __init__(self, conn: Connection, head: Head, backend: Backend, request: bytes) -> None:
+        self.conn = conn
+        self.head = head
+        self.backend = backend
+        self.request: bytes | bytearray | None = request  # all of it so far; None if too long to keep
+        self.since = conn.since  # when the backend was last asked for something, or heard from
+        conn.exchange = self
+        backend.load += 1
+
+    # Towards the backend
+
+    def connect(self) -> None:
+        self.sent = 0
+        try:
+            self.upstream = Upstream(self.conn.reactor, self.backend.address, self)
+        except OSError:
+            self._end()
+            return self.conn.fail(503, "The proxy has run out of file descriptors.")
+        if self.more:
+            self.conn.set_reading(False)
+
+    def on_connected(self) -> None:
+        assert self.request is not None
+        self.send(bytes(self.request))
+
+    def on_body(self, piece: bytes, more: bool) -> None:
+        self.more = more
+        if self.head.fields.length == CHUNKED:
+            piece = as_chunk(piece, more)
+        connected = self.upstream is not None and self.upstream.connected
+        if self.request is None or (connected and len(self.request) > _MOST_KEPT):
+            self.request = None
+        else:
+            if isinstance(self.request, bytes):
+                self.request = bytearray(self.request)
+            self.request += piece
+        if connected:
+            self.send(piece)
+
+    def send(self, data: bytes) -> None:
+        upstream = self.upstream
+        assert upstream
+        self.since = monotonic()
+        if not upstream.closed:
+            upstream.send(data)
+        if not upstream.closed:
+            self.sent += len(data)
+        if self.more:
+            self.conn.set_reading(upstream.backlog is None and not upstream.closed)
+
+    def on_flushed(self) -> None:
+        self.since = monotonic()
+        self.conn.set_reading(True)
+
+    # Towards the client
+
+    def on_data(self, data: bytes) -> None:
+        if self._reply:
+            return self._pass_on(data)
+        if self._unread:
+            data, self._unread = self._unread + data, b""
+        raw, whole, body = data.partition(b"\r\n\r\n")
+        try:
+            if not whole or len(raw) > MAX_HEAD:
+                return self._wait_for_head(data)
+            reply = replies[raw]
+        except BadResponse as error:
+            return self._give_up(str(error))
+        if reply.status < 200:
+            return self._on_interim(reply, body)
+
+        backend, now = self.backend, monotonic()
+        if reply.status < 500:  # Failing quickly is no merit.
+            took = now - self.since
+            backend.pace += (took - backend.pace) * FADING if backend.pace else took
+            if took > backend.service.slow or backend.strikes:
+                backend.service.judge(backend, took, now)
+        if backend.failures or backend.aside:
+            backend.note_success()
+
+        if len(body) == reply.length and self.head.usual:
+            self._end(reply.keep_alive, now)
+            self.conn.respond(reply.preamble, body)
+        else:
+            self._begin_answer(reply, body)
+
+    def _wait_for_head(self, data: bytes) -> None:
+        if len(data) > MAX_HEAD:
+            raise BadResponse("The head of its answer is over the limit of 64K.")
+        if not b"HTTP/1.".startswith(data[:7]):
+            raise BadResponse("Its answer is not HTTP/1.")
+        self._unread = data
+
+    def _on_interim(self, reply: Reply, rest: bytes) -> None:
+        upstream = self.upstream
+        assert upstream
+        if reply.status != 101:
+            self.sent = -1  # It has arrived, whatever the socket may say later.
+            while rest.startswith(b"HTTP/1.1 10") and rest[11:12] != b"1" and b"\r\n\r\n" in rest:
+                rest = rest.partition(b"\r\n\r\n")[2]
+            if rest:
+                self.on_data(rest)
+        elif reply.upgrade == b"websocket" and wants_tunnel(self.head):
+            self.backend.note_success()
+            self.upstream = None
+            Tunnel(self.conn, upstream, self.backend).open(reply.switching(), rest)
+        else:
+            self._give_up("It switched to a protocol that was not asked for.")
+
+    def _begin_answer(self, reply: Reply, body: bytes) -> None:
+        self._reply, self.request = reply, None
+        self._left = 0 if self.head.method == "HEAD" else reply.length
+        if self._left == CHUNKED:
+            self._chunks = ChunkedDecoder()
+        self.conn.start(reply.preamble)
+        self._pass_on(body)
+
+    def _pass_on(self, data: bytes) -> None:
+        assert self._reply
+        self.since = monotonic()
+        rest, last = b"", False
+        if self._chunks:
+            try:
+                data, rest = self._chunks.feed(data)
+            except BadMessage as error:
+                return self._give_up(str(error))
+            last = self._chunks.done
+        elif self._left != UNTIL_CLOSE:
+            data, rest = data[: self._left], data[self._left :]
+            self._left -= len(data)
+            last = not self._left
+        if last:
+            self._end(self._reply.keep_alive and not rest, self.since)
+        self.conn.write(data, last)
+        if self.upstream and self.conn.backlog:
+            self.upstream.set_reading(False)
+
+    def on_writable(self) -> None:
+        if self.upstream and self._reply:
+            self.since = monotonic()
+            self.upstream.set_reading(True)
+
+    def _end(self, reusable: bool = False, now: float = 0.0) -> None:
+        """Let go of the backend."""
+        upstream, backend = self.upstream, self.backend
+        self.upstream = self.conn.exchange = None
+        backend.load -= 1
+        if upstream is None:
+            pass
+        elif reusable and backend.listed and not (self.more or upstream.backlog or upstream.closed):
+            upstream.user = backend
+            upstream.idle_since = now
+            backend.idle.append(upstream)
+        else:
+            upstream.discard()
+
+    # Trouble
+
+    def on_lost(self, upstream: Upstream) -> None:
+        why = f"{upstream.error or 'It closed the connection'}."
+        if self._left == UNTIL_CLOSE and not upstream.error:
+            self._end()
+            self.conn.write(b"", last=True)
+        elif self._reply:
+            self._give_up(f"Its answer was cut short. {why}")
+        elif not upstream.connected:
+            self.backend.note_failure(why, reachable=False)
+            self._retry()
+        elif not upstream.idle_since or self._unread:
+            self._fail(502, why, arrived=bool(self._unread) or self.sent != upstream.unreceived)
+        elif self.sent == upstream.unreceived or self.head.method in IDEMPOTENT:
+            # A backend may close an idle connection at any moment, so this is not held against it.
+            self.backend.note_idle_limit(upstream.idle_for())
+            self._retry(last_resort=self.backend)
+        else:
+            self._give_up(why)
+
+    def on_sweep(self, now: float) -> None:
+        upstream = self.upstream
+        assert upstream
+        if upstream.moved != self._moved:
+            self._moved, self.since = upstream.moved, now
+        silence, timeout = now - self.since, self.backend.service.timeout
+        if self._half_closed and silence > _HALF_CLOSED and upstream.reading:
+            self.conn.close()
+        elif not upstream.connected:
+            if silence > min(timeout, CONNECT_TIMEOUT):
+                self.backend.note_failure("It does not accept connections.", reachable=False)
+                self._verdict = 504
+                self._retry()
+        elif silence <= timeout or not upstream.reading or (self.more and not upstream.backlog):
+            pass  # If anyone is late, it is the client.
+        elif not self._reply:
+            self._fail(504, f"It was silent for {timeout:g}s (--backend-timeout).")
+        elif self._left > 0:
+            self._give_up(f"Its answer stalled for {timeout:g}s (--backend-timeout).")
+
+    def on_eof(self) -> None:
+        self._half_closed = True
+
+    def on_close(self) -> None:
+        if self.upstream:
+            self._end()
+
+    def _fail(self, status: int, why: str, arrived: bool = True) -> None:
+        self.backend.note_failure(why, reachable=True)
+        self._verdict = status
+        self._failures += 2 if status == 504 else 1
+        if self._failures >= _MOST_FAILURES or (arrived and self.head.method not in IDEMPOTENT):
+            self.request = None
+        self._retry()
+
+    def _retry(self, last_resort: Backend | None = None) -> None:
+        """On a new connection, as the backend's others may be as stale as the last."""
+        service: Service = self.backend.service
+        backend = service.choose_another((*self._tried, self.backend)) or last_resort
+        if not last_resort:
+            self._tried += (self.backend,)
+        self._end()
+        if backend is None or self.request is None:
+            status = 502 if last_resort else self._verdict
+            return self.conn.fail(status, _DETAILS[status])
+        self.backend, self.since, self._unread, self._moved = backend, monotonic(), b"", 0
+        self.conn.exchange = self
+        backend.load += 1
+        self.connect()
+
+    def _give_up(self, why: str) -> None:
+        self.backend.note_failure(why, reachable=True)
+        self._end()
+        self.conn.fail(502, _DETAILS[502])

@@ -1,0 +1,121 @@
+"""A WebSocket after its handshake. Bytes pass both ways unchanged.
+
+The backend's frames are counted off, so that a worker that is leaving can put a close frame between two of them.
+"""
+
+from prefork.proxy.service import Backend
+from prefork.proxy.upstream import Upstream
+from prefork.server.connection import Connection
+from prefork.server.exchange import Exchange
+
+_GOING_AWAY = b"\x88\x02" + (1001).to_bytes(2)
+_LAST_WORDS = 2.0  # how long the two sides have to finish closing
+_EXTENDED_LENGTH = {126: 2, 127: 8}
+
+
+class Frames:
+    """Where a stream of unmasked frames divides."""
+
+    def __init__(self) -> None:
+        self._header = b""
+        self._left = 0
+
+    def advance(self, data: bytes, to_boundary: bool = False) -> int:
+        """Pass over `data`, or only as far as the end of the current frame. Returns how far that was."""
+        at = 0
+        while at < len(data) and not (to_boundary and self.at_boundary):
+            if self._left:
+                step = min(self._left, len(data) - at)
+                self._left -= step
+                at += step
+                continue
+            header = self._header + data[at : at + 10]
+            extra = _EXTENDED_LENGTH.get(header[1] & 127, 0) if len(header) > 1 else 0
+            if len(header) < 2 + extra:
+                self._header = header
+                return len(data)
+            at += 2 + extra - len(self._header)
+            self._header = b""
+            self._left = int.from_bytes(header[2 : 2 + extra]) if extra else header[1] & 127
+        return at
+
+    @property
+    def at_boundary(self) -> bool:
+        return not (self._header or self._left)
+
+
+class Tunnel(Exchange):
+    """It takes over `upstream`, and the request's place in the backend's load."""
+
+    def __init__(self, conn: Connection, upstream: Upstream, backend: Backend) -> None:
+        self._conn = conn
+        self._upstream = upstream
+        self._backend = backend
+        self._frames = Frames()
+        self._open = True
+        self._leaving = self._said_goodbye = False
+        self._deadline: float | None = None
+        upstream.user = self
+
+    def open(self, response: bytes, early: bytes) -> None:
+        self._conn.switch(self, response)
+        if self._open:
+            self._leaving = self._conn.lane.draining
+            self.on_data(early)
+
+    # From the client
+
+    def on_body(self, piece: bytes, more: bool) -> None:
+        if not self._upstream.closed:
+            self._upstream.send(piece)
+            self._conn.set_reading(self._upstream.backlog is None)
+
+    def on_flushed(self) -> None:
+        self._conn.set_reading(True)
+
+    def on_eof(self) -> None:
+        self._hang_up()
+
+    def on_close(self) -> None:
+        if self._open:
+            self._open = False
+            self._backend.load -= 1
+            self._upstream.discard()
+
+    # From the backend
+
+    def on_data(self, data: bytes) -> None:
+        if self._said_goodbye:
+            return
+        size = self._frames.advance(data, to_boundary=self._leaving)
+        if self._leaving and self._frames.at_boundary:
+            # The client answers with a close frame of its own, which tells the backend.
+            data, self._said_goodbye = data[:size] + _GOING_AWAY, True
+            self._deadline = self._conn.lane.now + _LAST_WORDS
+        if data:
+            self._conn.send(data)
+        if self._open and self._conn.backlog:
+            self._upstream.set_reading(False)
+
+    def on_writable(self) -> None:
+        self._upstream.set_reading(True)
+
+    def on_lost(self, upstream: Upstream) -> None:
+        self._hang_up()
+
+    def on_connected(self) -> None:
+        pass
+
+    # Leaving
+
+    def on_drain(self) -> None:
+        self._leaving = True
+        self.on_data(b"")
+
+    def on_sweep(self, now: float) -> None:
+        if self._deadline is not None and now > self._deadline:
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        self.on_close()
+        self._conn.hang_up()

@@ -1,0 +1,127 @@
+"""One connection to a backend. It tells its `user` what happens, and never from inside one of the user's calls."""
+
+import errno
+import fcntl
+import os
+import socket
+import sys
+import termios
+from time import monotonic
+from typing import Protocol
+
+from prefork.process.poller import READ, WRITE
+from prefork.process.reactor import Reactor
+from prefork.proxy import addresses
+from prefork.server.stream import Stream
+
+_READ_SIZE = 120 << 10
+_KEEPALIVE_AFTER = 60  # seconds; this is how a quiet stream learns that its backend's host has gone
+
+
+class User(Protocol):
+    def on_connected(self) -> None: ...
+
+    def on_data(self, data: bytes) -> None: ...
+
+    def on_flushed(self) -> None: ...
+
+    def on_lost(self, upstream: "Upstream") -> None:
+        """The connection failed or ended, and all that came on it has been delivered."""
+
+
+class Upstream(Stream):
+    __slots__ = ("connected", "error", "idle_since", "unreceived", "user")
+
+    def __init__(self, reactor: Reactor, address: str, user: User) -> None:
+        """Begin to connect. Raises OSError only if this process can have no more sockets."""
+        family, where = addresses.endpoint(address)
+        super().__init__(reactor, socket.SocketType(family, socket.SOCK_STREAM))
+        self.user: User | None = user
+        self.connected = False
+        self.idle_since = 0.0  # when it last went into the pool; 0 if it never has
+        self.error = ""  # why it was lost; empty if the backend closed it in good order
+        self.unreceived = 0  # bytes that had not reached the backend when it did so
+        self.sock.setblocking(False)
+        try:
+            if family != socket.AF_UNIX:
+                _tune(self.sock)
+            self.sock.connect(where)
+        except OSError as error:
+            if error.errno != errno.EINPROGRESS:
+                self.error = error.strerror or str(error)
+                self.close()
+                return
+        reactor.watch(self.fd, WRITE, self._on_connect)
+
+    def _on_connect(self, _events: int) -> None:
+        if not self.poll(WRITE):
+            return  # The event belongs to an earlier holder of this number.
+        if code := self.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.error = os.strerror(code)
+            self.close()
+        elif self.user:
+            self.connected = True
+            self.rewatch()
+            self.user.on_connected()
+
+    def on_event(self, events: int) -> None:
+        if events != READ and not self.handle_other(events):
+            return
+        try:
+            data = self.sock.recv(_READ_SIZE)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self.error = error.strerror or str(error)
+            return self.close()
+        if data:
+            self.user.on_data(data)  # type: ignore[union-attr]  # It has a user for as long as it is watched.
+        else:
+            self.detach()
+            self._finish()
+
+    def on_flushed(self) -> None:
+        if self.user:
+            self.user.on_flushed()
+
+    def close(self) -> None:
+        """It has broken, perhaps under `send`."""
+        if not self.closed:
+            self.detach()
+            self.reactor.call_soon(self._finish)
+
+    def discard(self) -> None:
+        """The user has no more use for it."""
+        self.user = None
+        if not self.closed:
+            self.detach()
+        self.sock.close()
+
+    def idle_for(self) -> float:
+        return monotonic() - self.idle_since
+
+    def _finish(self) -> None:
+        # A backend that refuses an upload resets the connection, but its answer can still be read.
+        while self.user and self.connected and (data := self._read_rest()):
+            self.user.on_data(data)
+        if user := self.user:
+            if not self.error and self.sock.family != socket.AF_UNIX and sys.platform == "linux":
+                unacknowledged = fcntl.ioctl(self.fd, termios.TIOCOUTQ, bytes(4))
+                self.unreceived = int.from_bytes(unacknowledged, sys.byteorder)
+            self.discard()
+            user.on_lost(self)
+
+    def _read_rest(self) -> bytes:
+        try:
+            return self.sock.recv(_READ_SIZE)
+        except OSError as error:
+            self.error = self.error or error.strerror or str(error)
+            return b""
+
+
+def _tune(sock: socket.SocketType) -> None:
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "linux":
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEPALIVE_AFTER)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _KEEPALIVE_AFTER // 6)
