@@ -5,6 +5,7 @@ import re
 from prefork.http.errors import BadMessage
 
 _SIZE_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})(?:[ \t]*;[\t -~\x80-\xff]*)?\r\n").fullmatch
+_PLAIN_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})\r\n").match
 _TRAILER = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+:[\t -~\x80-\xff]*\r\n").fullmatch
 _MAX_LINE = 8192
 _MAX_OVERHEAD = 65536  # extensions and trailers, in all; both are dropped
@@ -24,7 +25,7 @@ class ChunkedDecoder:
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
         """The body bytes in `data`, and, once `done`, the bytes that follow the body."""
-        pieces = []
+        pieces: list[bytes] = []
         at, size = 0, len(data)
         while at < size and not self.done:
             if self._state == _DATA:
@@ -35,6 +36,13 @@ class ChunkedDecoder:
                 if not self._left:
                     self._state = _DATA_END
                 continue
+            if (
+                self._state == _SIZE
+                and not self._line
+                and (after := self._take_plain_chunks(data, at, pieces)) > at
+            ):
+                at = after
+                continue
             end = data.find(b"\n", at) + 1
             line = self._line + data[at : end or size]
             if len(line) > _MAX_LINE:
@@ -43,6 +51,21 @@ class ChunkedDecoder:
             if end:
                 self._take_line(line)
         return b"".join(pieces), data[at:]
+
+    def _take_plain_chunks(self, data: bytes, at: int, pieces: list[bytes]) -> int:
+        """A short cut over chunks that are whole and have no extension. Returns where it stopped."""
+        room = self._max_body - self._total if self._max_body else len(data)
+        taken = 0
+        while line := _PLAIN_SIZE(data, at):
+            start, size = line.end(), int(line[1], 16)
+            end = start + size
+            if not size or taken + size > room or data[end : end + 2] != b"\r\n":
+                break
+            pieces.append(data[start:end])
+            taken += size
+            at = end + 2
+        self._total += taken
+        return at
 
     def _take_line(self, line: bytes) -> None:
         if self._state == _SIZE and (match := _SIZE_LINE(line)):

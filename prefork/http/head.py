@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
 from prefork.http.errors import BadMessage
-from prefork.http.memo import Memo
+from prefork.http.memo import CAPACITY
 
 Header = tuple[bytes, bytes]
 
@@ -33,16 +33,23 @@ COMMON = frozenset(
 )
 
 
-def _split_line(line: bytes) -> tuple[Header, bool]:
-    name, _, value = line.partition(b":")
-    name = name.lower()
-    value = value.strip(b" \t")
-    if name == b"host" and not _HOST(value):
-        raise BadMessage(400, "The Host header is not a host name.")
-    return (name, value), name in COMMON and len(line) < 256
+class _Lines(dict[bytes, Header]):
+    """Header lines, split. A common one costs a look-up in C."""
+
+    def __missing__(self, line: bytes) -> Header:
+        name, _, value = line.partition(b":")
+        header = name, value = name.lower(), value.strip(b" \t")
+        if name in COMMON:
+            if name == b"host" and not _HOST(value):
+                raise BadMessage(400, "The Host header is not a host name.")
+            if len(line) < 256:
+                if len(self) >= CAPACITY:
+                    self.clear()
+                self[line] = header
+        return header
 
 
-_header_from_line = Memo(_split_line).__getitem__
+_header_from_line = _Lines().__getitem__
 
 
 def tokens(value: bytes) -> list[bytes]:
@@ -65,7 +72,7 @@ class Fields:
         self.expects = False  # 100-continue
         if len(by_name) != len(self.headers):
             self._join_repeats()
-        if not _DECISIVE.isdisjoint(by_name):
+        if not by_name.keys().isdisjoint(_DECISIVE):
             self._decide()
 
     def _join_repeats(self) -> None:
@@ -103,6 +110,7 @@ class Fields:
 class Head:
     __slots__ = (
         "fields",
+        "has_body",
         "keep_alive",
         "line",
         "memo",
@@ -116,8 +124,9 @@ class Head:
 
     def __init__(self, raw: bytes, previous: Fields | None = None) -> None:
         """Parse a whole head, from the request line through the blank line."""
-        check_syntax(HttpRequestParser(None), raw)
         line, _, block = raw[:-4].partition(b"\r\n")
+        fields = previous if previous is not None and previous.block == block else None
+        check_syntax(HttpRequestParser(None), line + b"\r\n" if fields else raw)
         try:
             method, target, protocol = line.split(b" ")
             self.version = version = _VERSIONS[protocol]
@@ -125,7 +134,7 @@ class Head:
             raise BadMessage(400, "The request line is malformed.") from None
         except KeyError:
             raise BadMessage(505, "Only HTTP/1.0 and HTTP/1.1 are spoken here.") from None
-        fields = previous if previous is not None and previous.block == block else Fields(block)
+        fields = fields or Fields(block)
         if version == "1.1":
             if b"host" not in fields.by_name:
                 raise BadMessage(400, "There is no Host header.")
@@ -141,7 +150,10 @@ class Head:
         self.target = target
         self.raw_path, _, self.query = target.partition(b"?")
         self.fields = fields
-        self.usual = version == "1.1" and method != b"HEAD"  # its response needs no special framing
+        self.has_body = fields.length != 0
+        self.usual = (
+            self.keep_alive and version == "1.1" and method != b"HEAD"
+        )  # its answer needs no special framing
         self.memo: Any = None
 
     def path(self, encoding: str = "utf-8") -> str:

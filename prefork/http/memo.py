@@ -6,7 +6,7 @@ from typing import TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
-_CAPACITY = 512
+CAPACITY = 2048
 
 
 class Memo(dict[K, V]):
@@ -20,7 +20,7 @@ class Memo(dict[K, V]):
     def __missing__(self, key: K) -> V:
         value, keep = self._compute(key)
         if keep:
-            if len(self) >= _CAPACITY:
+            if len(self) >= CAPACITY:
                 self.clear()
             self[key] = value
         return value

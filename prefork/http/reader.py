@@ -13,13 +13,24 @@ MAX_HEAD = 65536
 
 
 class RequestReader:
-    __slots__ = ("_chunks", "_head", "_max_body", "_partial", "_raw", "_seen", "body_left", "buffer")
+    __slots__ = (
+        "_chunks",
+        "_head",
+        "_last",
+        "_max_body",
+        "_partial",
+        "_seen",
+        "_whole",
+        "body_left",
+        "buffer",
+    )
 
     def __init__(self, max_body: int = 0) -> None:
         self.buffer: bytes | bytearray = b""
         self.body_left = 0  # bytes, or CHUNKED; while it is not 0, call `body` rather than `head`
         self._max_body = max_body
-        self._raw: bytes | None = None
+        self._last = b""  # the bytes of `_head`
+        self._whole: bytes | None = None  # the same, if they are a whole request
         self._head: Head | None = None
         self._chunks: ChunkedDecoder | None = None
         self._partial: HttpRequestParser | None = None
@@ -33,10 +44,8 @@ class RequestReader:
                 self._check_unfinished()
                 return None
             data, self.buffer = bytes(self.buffer), b""
-        elif data == self._raw:
-            assert self._head is not None
-            self.body_left = self._head.fields.length
-            return self._head if not self.body_left else self._begin_body(self._head)
+        elif data == self._whole:
+            return self._head
 
         data = data.lstrip(b"\r\n")  # RFC 9112, 2.2: blank lines may come first
         end = data.find(b"\r\n\r\n", 0, MAX_HEAD) + 4
@@ -48,10 +57,11 @@ class RequestReader:
         self.buffer = data[end:]
         raw = data[:end]
         head = self._head
-        if head is None or raw != self._raw:
+        if head is None or raw != self._last:
             head = self._head = Head(raw, head.fields if head else None)
-            self._raw = raw
-        return self._begin_body(head) if head.fields.length else head
+            self._last = raw
+            self._whole = None if head.has_body else raw
+        return self._begin_body(head) if head.has_body else head
 
     def body(self, data: bytes) -> bytes:
         """The next piece of the body. It was the last if `body_left` is then 0."""

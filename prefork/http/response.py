@@ -13,7 +13,7 @@ from wsgiref.handlers import format_date_time
 
 from prefork.http.errors import BadResponse
 from prefork.http.head import Head, tokens
-from prefork.http.memo import Memo
+from prefork.http.memo import CAPACITY, Memo
 
 Text = str | bytes
 
@@ -24,7 +24,8 @@ _TOKEN = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+").fullmatch
 _CONTROL = re.compile(rb"[\0-\x08\n-\x1f\x7f]").search
 _STATUS = re.compile(rb"[2-5]\d\d(?: [\t -~\x80-\xff]*)?").fullmatch
 _PHRASES = {int(status): status.phrase for status in HTTPStatus}
-_SECRET = re.compile(rb"cookie|auth|token|secret|session|key|location").search
+# Values that are secret, or new each time, are never remembered.
+_FLEETING = re.compile(rb"cookie|auth|token|secret|session|key|location|-id$|trace|tim(e|ing)").search
 _OURS = frozenset({b"content-length", b"transfer-encoding", b"connection", b"date"})
 
 
@@ -44,17 +45,25 @@ def _encode_name(text: Text) -> tuple[tuple[bytes, bytes, bool], bool]:
     if not _TOKEN(name):
         raise BadResponse(f"{text!r} is not a valid header name.")
     lowered = name.lower()
-    return (name + b": ", lowered if lowered in _OURS else b"", not _SECRET(lowered)), len(name) < 64
+    return (name + b": ", lowered if lowered in _OURS else b"", not _FLEETING(lowered)), len(name) < 64
 
 
-def _encode_header(header: tuple[Text, Text]) -> tuple[tuple[bytes, bytes, bytes, bool], bool]:
-    """The line; its name, if it bears on framing; its value; and whether it may be remembered."""
-    prefix, ours, public = _names[header[0]]
-    value = _to_bytes(header[1])
-    if _CONTROL(value):
-        raise BadResponse(f"The value of the header {header[0]!r} holds a line break or control character.")
-    public = public and len(value) < 1024
-    return (prefix + value + b"\r\n", ours, value, public), public
+class _Headers(dict[tuple[Text, Text], tuple[bytes, bytes, bytes, bool]]):
+    """For each header: its line; its name, if it bears on framing; its value; and whether it may be remembered."""
+
+    def __missing__(self, header: tuple[Text, Text]) -> tuple[bytes, bytes, bytes, bool]:
+        name, text = header
+        prefix, ours, repeats = _names[name]
+        value = text.encode() if type(text) is str and text.isascii() else _to_bytes(text)
+        if _CONTROL(value):
+            raise BadResponse(f"The value of the header {name!r} holds a line break or control character.")
+        repeats = repeats and len(value) < 1024
+        encoded = (prefix + value + b"\r\n", ours, value, repeats)
+        if repeats:
+            if len(self) >= CAPACITY:
+                self.clear()
+            self[header] = encoded
+        return encoded
 
 
 def _encode_status(status: int | Text) -> tuple[tuple[int, bytes], bool]:
@@ -65,14 +74,29 @@ def _encode_status(status: int | Text) -> tuple[tuple[int, bytes], bool]:
 
 
 _names = Memo(_encode_name)
-_headers = Memo(_encode_header)
+_headers = _Headers()
 _statuses = Memo(_encode_status)
+
+
+class _Openings(dict[int, bytes]):
+    """By the size of a whole body, what `ResponseWriter` puts before it for a usual request; empty if not so simple."""
+
+    __slots__ = ("lines",)
+    lines: bytes | None
+
+    def __missing__(self, size: int) -> bytes:
+        if self.lines is None:
+            return b""
+        opening = b"%bcontent-length: %d\r\n\r\n" % (self.lines, size)
+        if len(self) < 16:
+            self[size] = opening
+        return opening
 
 
 class Preamble:
     """A status and headers, checked and encoded. It may serve many responses within one second."""
 
-    __slots__ = ("bodyless", "close", "length", "lines", "public", "status", "whole")
+    __slots__ = ("bodyless", "close", "length", "lines", "public", "status", "usual")
 
     def __init__(self, status: int | Text, headers: Iterable[tuple[Text, Text]] = ()) -> None:
         self.status, lines = _statuses[status]
@@ -97,24 +121,31 @@ class Preamble:
                 date = line
             elif ours == b"connection":
                 self.close |= b"close" in tokens(value)
-        self.lines = lines = lines + date
-        self.whole = None if self.close or self.bodyless else lines + b"\r\n"
+        self.lines = lines + date
+        self.usual = _Openings()
+        self.usual.lines = None if self.close or self.bodyless or self.length is not None else self.lines
+        if self.length is not None and not (self.close or self.bodyless):
+            self.usual[self.length] = self.lines + b"\r\n"
 
 
-def _make_preamble(key: tuple[Any, ...]) -> tuple[Preamble, bool]:
-    preamble = Preamble(key[0], key[1:])
-    return preamble, preamble.public
+class _Preambles(dict[tuple[Any, ...], Preamble]):
+    def __missing__(self, key: tuple[Any, ...]) -> Preamble:
+        preamble = Preamble(key[0], key[1:])
+        if preamble.public and len(self) < CAPACITY:
+            self[key] = preamble
+        return preamble
 
 
-# Look up `preambles[status, *headers]`, where each header is a tuple.
-preambles = Memo(_make_preamble)
+# Look up `preambles[status, *headers]`, where each header is a tuple. It is emptied when the date changes.
+preambles = _Preambles()
 
 
 def preamble_for(status: int | Text, headers: Iterable[Any]) -> Preamble:
+    """The same, for headers as an app gives them."""
     key: tuple[Any, ...] = (status, *headers)
     try:
         return preambles[key]
-    except TypeError:  # The headers are lists, or hold something other than text.
+    except TypeError:  # They are lists, or hold something other than text.
         return Preamble(status, [(name, _to_bytes(value)) for name, value in key[1:]])
 
 
@@ -184,20 +215,10 @@ class ResponseWriter:
         return before, after
 
 
-def frame_usual(preamble: Preamble, body: bytes) -> bytes | None:
-    """What `ResponseWriter` makes of a whole body for a usual, kept-alive request; None if it has more to decide."""
-    if preamble.whole is not None:
-        if preamble.length == len(body):
-            return preamble.whole + body
-        if preamble.length is None:
-            return b"%bcontent-length: %d\r\n\r\n%b" % (preamble.lines, len(body), body)
-    return None
-
-
 def notice(status: int, detail: str = "", *headers: tuple[Text, Text]) -> tuple[Preamble, bytes]:
     """A short answer in the server's own words."""
     text = f"{_PHRASES.get(status, status)}{': ' if detail else ''}{detail}\n"
-    return preambles[status, PLAIN_TEXT, *headers], text.encode()
+    return preamble_for(status, (PLAIN_TEXT, *headers)), text.encode()
 
 
 def parting_words(status: int, detail: str = "", *headers: tuple[Text, Text]) -> bytes:

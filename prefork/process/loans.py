@@ -25,6 +25,7 @@ from prefork.process.scoreboard import BEAT, REVOKED, TOP, LanePage
 
 TRUST = 0.002
 LEASE = 0.005
+LAST_CALL = 0.1  # at stop, a connection that was in use this recently may have a request on its way
 
 FREE = 0
 CLEAN = 1  # between requests, with nothing buffered either way
@@ -72,15 +73,15 @@ class Lease:
         if fd >= page.counts[TOP]:
             page.counts[TOP] = fd + 1
 
-    def claim(self, fd: int) -> bool:
-        """Mark `fd` DIRTY. False means that the lease had lapsed, and `on_lapse` has said whether `fd` is lost."""
+    def claim(self, fd: int) -> float:
+        """Mark `fd` DIRTY, and return the time. 0 means that the lease had lapsed, and `on_lapse` has been called."""
         self._states[fd] = DIRTY
         now = monotonic()
         if now - self.beat <= TRUST:
             self.beat = self._times[BEAT] = now
-            return True
+            return now
         self.renew()
-        return False
+        return 0.0
 
     def renew(self) -> None:
         page = self._page

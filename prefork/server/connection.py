@@ -13,10 +13,10 @@ from bisect import bisect_left
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from prefork.http.errors import BadMessage
+from prefork.http.errors import BadMessage, BadResponse
 from prefork.http.head import Head
 from prefork.http.reader import MAX_HEAD, RequestReader
-from prefork.http.response import CONTINUE, Preamble, ResponseWriter, Text, frame_usual, notice, parting_words
+from prefork.http.response import CONTINUE, Preamble, ResponseWriter, Text, notice, parting_words
 from prefork.process.loans import ANSWERING, CLEAN, PINNED
 from prefork.process.poller import BROKEN, READ
 from prefork.process.scoreboard import BOUNDS, SPENT
@@ -31,7 +31,7 @@ Address = tuple[str, int]
 
 READY, SERVING, FINISHING, SWITCHED, LINGERING = range(5)
 
-_READ_SIZE = 120 << 10  # from 128K up, malloc would map and unmap memory for every read
+_READ_SIZE = 1 << 18
 _WORTH_JOINING = 1 << 17  # a larger body is cheaper to send apart from its head than to copy
 _QUICK = BOUNDS[0]
 _CLIENT_LEFT = 499
@@ -39,13 +39,14 @@ _CLIENT_LEFT = 499
 
 class Connection(Stream):
     __slots__ = (
-        "_eof", "_keep_alive", "_sent", "_status", "_writer", "adopted", "debt", "exchange", "head", "lane",
+        "_eof", "_keep_alive", "_lease", "_sent", "_status", "_writer", "adopted", "debt", "exchange", "head", "lane",
         "listener", "movable", "peer", "phase", "reader", "resting", "reusable", "since", "ticket", "used",
     )  # fmt: skip
 
     def __init__(self, lane: "Lane", sock: socket.SocketType, peer: Address | None, listener: int) -> None:
         super().__init__(lane.reactor, sock, lane.space if lane.blocking else None)
         self.lane = lane
+        self._lease = lane.lease
         self.peer = peer  # None on a Unix socket
         self.listener = listener
         self.reader = RequestReader(lane.settings.max_body)
@@ -68,16 +69,15 @@ class Connection(Stream):
     # Requests
 
     def on_event(self, events: int) -> None:
-        lane = self.lane
-        if events != READ and not (self.wake() and self.handle_other(events)):
-            return self._settle()
-        if self.resting:
+        now = 0.0
+        if events == READ and self.resting:
+            now = self._lease.claim(self.fd)
             # After a lapse this event is old news, and the client may have given up since.
-            if not lane.claim(self.fd) and (self.closed or self.poll(0) & BROKEN):
+            if not now and (self.closed or self.poll(0) & BROKEN):
                 return self.close()
             self.resting = False
-        if self.closed:
-            return
+        elif not (self.wake() and self.handle_other(events)):
+            return self._settle()
         try:
             data = self.sock.recv(_READ_SIZE)
         except WOULD_BLOCK:
@@ -87,37 +87,39 @@ class Connection(Stream):
         if self.phase or not data:
             self._on_more(data)
         else:
-            self._begin(data)
+            self._begin(data, now)
 
     def wake(self) -> bool:
         """Make sure that the connection is ours to touch."""
         if self.resting and not self.closed:
-            self.lane.claim(self.fd)
+            self._lease.claim(self.fd)
             self.resting = False
         return not self.closed
 
-    def _begin(self, data: bytes) -> None:
+    def _begin(self, data: bytes, now: float) -> None:
         reader = self.reader
         try:
             head = reader.head(data)
             if head is None:
                 return self._settle()
-            body = reader.body(b"") if reader.body_left else b""
+            body = reader.body(b"") if head.has_body else b""
         except BadMessage as error:
             return self.refuse(error)
         lane = self.lane
         self.head = head
         self.phase = SERVING
-        self.since = monotonic()
-        lane.publish(head.line)
+        self.since = now or monotonic()
+        if lane.published != head.line:
+            lane.publish(head.line)
+        app = lane.app
         if not reader.body_left:
-            return lane.app(self, head, body, False)
+            return app(self, head, body, False)
         if self._eof:
             return self.close()
         if head.fields.expects and head.version == "1.1":
             self.send(CONTINUE)
         if not self.closed:
-            lane.app(self, head, body, True)
+            app(self, head, body, True)
 
     def _on_more(self, data: bytes) -> None:
         reader = self.reader
@@ -162,22 +164,15 @@ class Connection(Stream):
 
     def respond(self, preamble: Preamble, body: bytes) -> None:
         """Send a whole response."""
-        head = self.head
+        head, size = self.head, len(body)
         if head is None:
             return
-        small = len(body) < _WORTH_JOINING
-        if (
-            small
-            and head.usual
-            and head.keep_alive
-            and self.reusable
-            and (data := frame_usual(preamble, body))
-        ):
-            self._record(preamble.status, len(body))
-            self.send(data)
+        if size < _WORTH_JOINING and head.usual and self.reusable and (opening := preamble.usual[size]):
+            self._record(preamble.status, size)
+            self.send(opening + body)
             self._advance()
         else:
-            self.start(preamble, len(body))
+            self.start(preamble, size)
             self.write(body, last=True)
 
     def tell(self, status: int, detail: str = "", *headers: tuple[Text, Text]) -> None:
@@ -192,43 +187,52 @@ class Connection(Stream):
 
     def write(self, data: bytes | FileRange, last: bool = False) -> None:
         """Send part of the body. A response that may have no body ends at its first write."""
+        if type(data) is not bytes:
+            assert isinstance(data, FileRange)
+            return self._write_file(data, last)
         writer = self._writer
-        is_file = isinstance(data, FileRange)
-        size = data.left if isinstance(data, FileRange) else len(data)
-        try:
-            if writer is None:
-                return
-            before, after = writer.frame(size, last)
-            if writer.mute or not size:
-                size, last = 0, last or writer.mute
-            self._sent += size
-            self.lane.states[self.fd] = ANSWERING
-            if last:
-                self._keep_alive = writer.keep_alive
-                self._record(self._status, self._sent)
-            if not size or (isinstance(data, bytes) and size < _WORTH_JOINING):
-                if joined := b"".join((before, data if size and isinstance(data, bytes) else b"", after)):
-                    self.send(joined)
-            else:
-                is_file = False
-                self._send_apart(before, data, after)
-        finally:
-            if is_file and isinstance(data, FileRange):
-                data.close()
+        if writer is None:
+            return
+        if writer.mute:
+            data, last = b"", True
+        before, after = self._frame(writer, len(data), last)
+        if len(data) >= _WORTH_JOINING:
+            for piece in filter(None, (before, data, after)):
+                self.send(piece)
+        elif data or before or after:
+            self.send(b"".join((before, data, after)))
         if last:
             self._advance()
 
-    def _send_apart(self, before: bytes, data: bytes | FileRange, after: bytes) -> None:
+    def _write_file(self, file: FileRange, last: bool) -> None:
+        writer = self._writer
+        if writer is None or writer.mute or not file.left:
+            file.close()
+            return self.write(b"", last)
+        try:
+            before, after = self._frame(writer, file.left, last)
+        except BadResponse:
+            file.close()
+            raise
         if before:
             self.send(before)
-        if isinstance(data, bytes):
-            self.send(data)
-        elif self.closed:
-            data.close()
-        else:
-            self.keep(data)
+        if self.closed:
+            return file.close()
+        self.keep(file)
         if after:
             self.send(after)
+        if last:
+            self._advance()
+
+    def _frame(self, writer: ResponseWriter, size: int, last: bool) -> tuple[bytes, bytes]:
+        if writer.opening:
+            self.lane.states[self.fd] = ANSWERING
+        framing = writer.frame(size, last)
+        self._sent += size
+        if last:
+            self._keep_alive = writer.keep_alive
+            self._record(self._status, self._sent)
+        return framing
 
     @property
     def answering(self) -> bool:
@@ -293,7 +297,7 @@ class Connection(Stream):
         else:
             lane.latency[bisect_left(BOUNDS, took)] += 1
             lane.after_slow_request(took)
-        if lane.access_log:
+        if lane.access_log is not None:
             lane.access_log(self, status, size, took)
         self.since = now
         self.used = True
@@ -309,34 +313,34 @@ class Connection(Stream):
             self.exchange.on_writable()
 
     def _advance(self) -> None:
-        reader = self.reader
+        reader, lane = self.reader, self.lane
         if self.closed:
             return
         if not self.reading:
             self.set_reading(True)
-        if self.backlog is not None:
-            self.lane.states[self.fd] = ANSWERING
+        if self.backlog is None and self._keep_alive and not (reader.body_left or reader.buffer):
+            self.phase = READY
+            if lane.keeps_loans and self.movable and not self._eof:
+                self.resting = True
+                lane.states[self.fd] = CLEAN
+            else:
+                self._settle()
+            return
+        lane.states[self.fd] = ANSWERING
+        if self.backlog:
+            pass
         elif not self._keep_alive or (reader.body_left and self._eof):
             self._end()
-        elif reader.body_left:
-            self.lane.states[self.fd] = ANSWERING
-        elif reader.buffer:
+        elif not reader.body_left:
             # Not a direct call: the app that has just answered is still on the stack.
             self.reactor.call_soon(self._take_pipelined)
-        elif self.movable and self.lane.keeps_loans and not self._eof:
-            self.phase = READY
-            self.resting = True
-            self.lane.states[self.fd] = CLEAN
-        else:
-            self.phase = READY
-            self._settle()
 
     def _take_pipelined(self) -> None:
         if not self.closed:
-            self.lane.claim(self.fd)
+            now = self._lease.claim(self.fd)
             self.phase = READY
             self.set_reading(len(self.reader.buffer) < MAX_HEAD)
-            self._begin(b"")
+            self._begin(b"", now)
 
     def _settle(self) -> None:
         """Rest, if no request has begun."""
@@ -347,11 +351,11 @@ class Connection(Stream):
             self.close()
         elif self.reader.buffer:
             self.set_reading(True)
-        elif self.movable and not (lane.keeps_loans and self.used):
+        elif self.movable and not (lane.final or (lane.keeps_loans and self.used)):
             lane.give_back(self)
         else:
             self.resting = True
-            lane.states[self.fd] = CLEAN if self.movable else PINNED
+            lane.states[self.fd] = CLEAN if self.movable and not lane.final else PINNED
 
     def _end(self) -> None:
         try:

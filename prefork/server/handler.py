@@ -1,7 +1,7 @@
 """Plain handlers: a function from a `Request` to what should be sent."""
 
 import json
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from typing import Any
 
 from prefork.http.errors import BadResponse
@@ -17,6 +17,8 @@ from prefork.server.wsgi import as_bytes, stream
 _JSON = (b"content-type", b"application/json")
 _BINARY = (b"content-type", b"application/octet-stream")
 _OK_TEXT = (200, PLAIN_TEXT)
+_OK_JSON = (200, _JSON)
+_OK_BINARY = (200, _BINARY)
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -24,23 +26,30 @@ def render(result: object) -> tuple[Preamble, Any]:
     """The head, and the body: bytes, or something to iterate over."""
     if type(result) is str:
         return preambles[_OK_TEXT], result.encode()
+    if type(result) is bytes:
+        return preambles[_OK_BINARY], result
+    if type(result) is dict:
+        return preambles[_OK_JSON], _to_json(result).encode()
     body, status, given = (
         (result.body, result.status, result.headers) if isinstance(result, Response) else (result, 200, None)
     )
     if isinstance(body, str):
         kind, body = PLAIN_TEXT, body.encode()
-    elif isinstance(body, dict | list):
+    elif isinstance(body, (dict, list)):
         kind, body = _JSON, _to_json(body).encode()
-    elif isinstance(body, bytes | bytearray | memoryview):
+    elif isinstance(body, (bytes, bytearray, memoryview)):
         kind, body = _BINARY, bytes(body)
     elif isinstance(body, Iterable | AsyncIterable) and not isinstance(body, tuple | set):
         kind = PLAIN_TEXT
     else:
         wanted = "str, bytes, a dict, a list, an iterator or a Response"
         raise BadResponse(f"A handler must return {wanted}, not {type(body).__name__}.")
-    headers: list[Any] = [*(given.items() if isinstance(given, Mapping) else given or ())]
-    if body != b"" and not any(name.lower() in ("content-type", b"content-type") for name, _ in headers):
-        headers.append(kind)
+    headers: list[Any] = [*(given.items() if hasattr(given, "items") else given or ())]
+    for name, _ in headers:
+        if name.lower() in ("content-type", b"content-type"):
+            break
+    else:
+        headers += [kind] * (body != b"")
     return preamble_for(status, headers), body
 
 
@@ -57,14 +66,14 @@ def make_request(conn: Connection, head: Head, body: Body) -> Request:
 class HandlerAdapter:
     def __init__(self, handler: Callable[[Request], object]) -> None:
         self._handler = handler
-        self._new_context = base_context().copy
+        self._context = base_context()
 
     def serve(self, conn: Connection, head: Head, body: Body, more: bool) -> None:
         if more:
             assert isinstance(body, bytes)
             Spool(conn, head, body, self.serve)
         else:
-            self._new_context().run(self._call, conn, head, body)
+            self._context.copy().run(self._call, conn, head, body)
 
     def _call(self, conn: Connection, head: Head, body: Body) -> None:
         try:

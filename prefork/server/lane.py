@@ -83,10 +83,11 @@ class Lane:
         self.settings, self.roster, self.space = site.settings, site.roster, site.space
         self.access_log, self.orders = site.access_log, site.board.orders
         self.page = page = site.board.lanes[index]
-        self.states, self.times, self.publish = page.states, page.times, page.publish
+        self.states, self.times = page.states, page.times
+        self.published = b""
         self.statuses, self.latency = page.statuses, page.latency
-        self._lease = loans.Lease(page, site.board.fd, self._on_lapse)
-        self.claim = self._lease.claim
+        self.lease = loans.Lease(page, site.board.fd, self._on_lapse)
+        self.claim = self.lease.claim
 
         self.line = Line(reactor, site.line, page)
         self.intake = Intake(self, [each.dup() for each in site.listeners], site.queue)
@@ -141,7 +142,7 @@ class Lane:
         conn.adopted = bool(ticket)
         if self.final or not self.settings.keep_alive or self.roster.flags[CROWDED]:
             conn.reusable = False
-        self._lease.enter(conn.fd, conn.ticket)
+        self.lease.enter(conn.fd, conn.ticket)
         self.connections[conn.fd] = conn
         return conn
 
@@ -156,8 +157,6 @@ class Lane:
 
     def give_back(self, conn: Connection, flush: bool = True) -> None:
         """Return a connection that is awake and between requests."""
-        if self.final:
-            return conn.close()
         self._have_adopted(conn)
         self.states[conn.fd] = loans.LEAVING
         self._drop(conn, loans.RETURN if conn.used else loans.RETURN_UNUSED)
@@ -247,6 +246,11 @@ class Lane:
 
     # Time
 
+    def publish(self, request_line: bytes) -> None:
+        """Tell the master which request is running."""
+        self.published = request_line
+        self.page.publish(request_line)
+
     def pulse(self) -> None:
         """Tell the master that this lane is not hung."""
         self.times[PULSE] = monotonic() + self._interval
@@ -300,7 +304,8 @@ class Lane:
             return
         limit = self.settings.keep_alive if conn.used else self.settings.client_timeout
         if self.draining:
-            limit = 0 if self.final or self.orders[CUTOFF] <= self.now else min(limit, _PINNED_GRACE)
+            limit = min(limit, loans.LAST_CALL if self.final else _PINNED_GRACE)
+            limit = 0 if self.orders[CUTOFF] <= self.now else limit
         if idle >= limit:
             conn.on_event(READ)  # A request may have come while the lane was busy.
             if conn.resting and conn.since <= self.now and conn.wake():
@@ -319,10 +324,12 @@ class Lane:
         self.now = monotonic()
         for conn in list(self.connections.values()):
             conn.reusable &= conn.movable and not final
+            if final and conn.resting and conn.wake():
+                conn.resting = True  # It is no longer CLEAN, so the master will not take it only to close it.
             if conn.closed:
                 continue
             if conn.resting:
-                self._check_resting(conn, 0)
+                self._check_resting(conn, self.now - conn.since)
             elif conn.exchange and first:
                 conn.exchange.on_drain()
         self.line.flush()

@@ -5,10 +5,11 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from io import BytesIO
 from typing import Any
 
 from prefork.http.errors import BadResponse
-from prefork.http.head import CHUNKED, Head
+from prefork.http.head import Head
 from prefork.http.memo import Memo
 from prefork.http.response import Preamble, preamble_for
 from prefork.server.backlog import FileRange
@@ -20,6 +21,8 @@ from prefork.server.origin import origin
 from prefork.server.spool import Body, Spool
 
 Environ = dict[str, Any]
+
+_UNSENT, _STREAMING, _ENDED, _MUTED = range(4)  # A muted response has ended, and may have no body.
 
 
 class FileWrapper:
@@ -56,20 +59,19 @@ class FileWrapper:
 class _Call:
     """The response side of one request."""
 
+    __slots__ = ("conn", "preamble", "state")
     conn: Connection
-    preamble: Preamble | None = None
-    begun = False
-    ended = False
-    _mute = False  # the response may have no body
+    preamble: Preamble | None
+    state: int
 
     def start_response(
         self, status: str, headers: Iterable[Any], exc_info: Any = None
     ) -> Callable[[bytes], None]:
-        if exc_info and exc_info[1]:
-            if self.begun:
+        if self.preamble is not None:
+            if not (exc_info and exc_info[1]):
+                raise BadResponse("start_response was called twice without exc_info.")
+            if self.state:
                 raise exc_info[1].with_traceback(exc_info[2])
-        elif self.preamble is not None:
-            raise BadResponse("start_response was called twice without exc_info.")
         self.preamble = preamble_for(status, headers)
         return self.write
 
@@ -77,47 +79,56 @@ class _Call:
         conn = self.conn
         if type(data) is not bytes:
             data = as_bytes(data)
-        if self.ended:
-            if data and self.preamble and self.preamble.length is not None and not self._mute:
+        if self.state >= _ENDED:
+            if data and self.state == _ENDED:
                 raise BadResponse("The body is longer than its Content-Length.")
-            return
-        if conn.head is None:
+        elif conn.head is None:
             raise ClientGone("The client has gone.")
-        if not self.begun:
-            if self.preamble is None:
-                raise BadResponse("The app gave a body without calling start_response.")
-            self._mute = self.preamble.bodyless or conn.head.method == "HEAD"
-            if last or self.preamble.length == len(data):
-                conn.respond(self.preamble, data)
-                self.begun = self.ended = True
-                return
-            conn.start(self.preamble)
-        conn.write(data, last)
-        self.begun = True
-        self.ended = last or self._mute
-        if conn.head:
-            conn.lane.attend(conn)
+        elif self.state or self._begin(conn.head, data, last):
+            conn.write(data, last)
+            if last:
+                self.state = _ENDED
+            elif conn.head:
+                conn.lane.attend(conn)
+
+    def _begin(self, head: Head, data: bytes, last: bool) -> bool:
+        """False if `data` was all that there is to send."""
+        preamble = self.preamble
+        if preamble is None:
+            raise BadResponse("The app gave a body without calling start_response.")
+        mute = preamble.bodyless or head.method == "HEAD"
+        if last or preamble.length == len(data):
+            self.conn.respond(preamble, data)
+        else:
+            self.conn.start(preamble)
+            if not mute:
+                self.state = _STREAMING
+                return True
+            self.conn.write(b"")
+        self.state = _MUTED if mute else _ENDED
+        return False
 
     def send(self, result: Iterable[bytes]) -> None:
-        if type(result) is FileWrapper and self.preamble and not self.begun:
+        kind = type(result)
+        if kind is list or kind is tuple or getattr(result, "streaming", None) is False:  # as Django says it
+            return self.write(b"".join(map(as_bytes, result)), last=True)
+        if isinstance(result, FileWrapper) and self.preamble and not self.state:  # noqa: SIM102
             if file := result.as_range(self.preamble.length):
                 self.conn.start(self.preamble, file.left)
-                return self.conn.write(file, last=True)
-        elif (
-            type(result) in (list, tuple) or getattr(result, "streaming", None) is False
-        ):  # as Django says it
-            return self.write(b"".join(map(as_bytes, result)), last=True)
+                self.conn.write(file, last=True)
+                self.state = _ENDED
+                return
         for piece in result:
             if piece:
                 self.write(piece)
-                if self.ended and self._mute:
+                if self.state == _MUTED:
                     return
-        if not self.ended:
+        if self.state < _ENDED:
             self.write(b"", last=True)
 
 
 def as_bytes(data: object) -> bytes:
-    if not isinstance(data, bytes | bytearray | memoryview):
+    if not isinstance(data, (bytes, bytearray, memoryview)):
         raise BadResponse(f"A body must be bytes, not {type(data).__name__}.")
     return bytes(data)
 
@@ -125,7 +136,7 @@ def as_bytes(data: object) -> bytes:
 def stream(conn: Connection, preamble: Preamble, pieces: Iterable[bytes]) -> None:
     """Send a body as it is produced, for a synchronous app that is not WSGI."""
     call = _Call()
-    call.conn, call.preamble = conn, preamble
+    call.conn, call.preamble, call.state = conn, preamble, _UNSENT
     call.send(pieces)
 
 
@@ -133,10 +144,10 @@ class WsgiAdapter:
     def __init__(self, app: Callable[..., Iterable[bytes]], lane: Lane) -> None:
         settings = lane.settings
         self._app = app
-        self._new_context = base_context().copy
+        self._context = base_context()
         self._addresses = lane.site.addresses
         self._allowed = {name.lower().encode() for name in settings.allow_header}
-        self._keys = Memo(self._key_for)
+        self._key_for_name = Memo(self._key_for).__getitem__
         self._common: Environ = {
             "SCRIPT_NAME": settings.root_path.encode().decode("latin-1"),
             "SERVER_SOFTWARE": "prefork",
@@ -154,27 +165,23 @@ class WsgiAdapter:
         if more:
             assert isinstance(body, bytes)
             Spool(conn, head, body, self.serve)
-            return
-        environ = (head.memo or self._describe(conn, head)).copy()
-        if head.fields.length == CHUNKED:
-            environ["CONTENT_LENGTH"] = str(len(body) if isinstance(body, bytes) else body.size)
-        if type(body) is bytes:
-            environ["wsgi.input"] = io.BytesIO(body)
-            self._new_context().run(self._call, conn, head, environ)
         else:
-            with body as environ["wsgi.input"]:  # type: ignore[union-attr]
-                self._new_context().run(self._call, conn, head, environ)
+            self._context.copy().run(self._call, conn, head, body)
 
-    def _call(self, conn: Connection, head: Head, environ: Environ) -> None:
+    def _call(self, conn: Connection, head: Head, body: Body) -> None:
+        environ = (head.memo or self._describe(conn, head)).copy()
+        environ["wsgi.input"] = BytesIO(body) if isinstance(body, bytes) else body
+        if head.has_body:
+            environ["CONTENT_LENGTH"] = str(len(body) if isinstance(body, bytes) else body.size)
         call = _Call()
-        call.conn = conn
+        call.conn, call.preamble, call.state = conn, None, _UNSENT
+        app = self._app
         try:
-            result = self._app(environ, call.start_response)
-            if type(result) is list and len(result) == 1 and type(result[0]) is bytes:
-                if call.preamble and not call.begun:
-                    call.ended = True
+            result = app(environ, call.start_response)
+            if type(result) is list and len(result) == 1 and type(result[0]) is bytes and not call.state:  # noqa: SIM102
+                if call.preamble is not None:
+                    call.state = _ENDED
                     return conn.respond(call.preamble, result[0])
-                return call.send(result)
             try:
                 call.send(result)
             finally:
@@ -182,6 +189,9 @@ class WsgiAdapter:
                     close()
         except BaseException as error:
             report(conn, head, error)
+        finally:
+            if head.has_body and not isinstance(body, bytes):
+                body.close()
 
     def _describe(self, conn: Connection, head: Head) -> Environ:
         fields = head.fields
@@ -197,9 +207,9 @@ class WsgiAdapter:
         return environ
 
     def _describe_fields(self, conn: Connection, head: Head) -> Environ:
-        environ, keys = self._common.copy(), self._keys
-        for name, value in head.fields.by_name.items():
-            environ[keys[name]] = value.decode("latin-1")
+        environ, by_name = self._common.copy(), head.fields.by_name
+        values = b"\n".join(by_name.values()).decode("latin-1").split("\n")
+        environ.update(zip(map(self._key_for_name, by_name), values, strict=False))
         environ.pop("", None)
         client, environ["wsgi.url_scheme"] = origin(conn, head.fields)
         host, port = self._addresses[conn.listener]

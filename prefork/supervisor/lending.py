@@ -8,6 +8,7 @@ import itertools
 import os
 import select
 import socket
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic
@@ -17,6 +18,7 @@ from prefork.log import logger
 from prefork.process import descriptors, loans
 from prefork.process.listeners import Listener
 from prefork.process.poller import READ
+from prefork.process.reactor import Cancellable
 from prefork.process.scoreboard import BACKLOG, BEAT, CROWDED, ESCROW, SEATS_USED, LanePage, Roster
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
@@ -59,7 +61,9 @@ class Desk:
         self._roster = Roster.create()
         self._borrowers: dict[int, _Borrower] = {}
         self._knocking = select.poll()
-        self._ticking = self._knocked = self._stopping = False
+        self._timer: Cancellable | None = None
+        self._dozing = False  # the timer is set for later than usual
+        self._knocked = self._stopping = False
         self._complained = 0.0
         for listener in self._accepting:
             self._knocking.register(listener.sock, select.POLLIN)
@@ -79,7 +83,7 @@ class Desk:
     def admit(self, fd: int, listener: int = 0) -> None:
         """Take over a new connection."""
         os.set_blocking(fd, False)
-        self._park(fd, listener, used=False)
+        self.parking.park(fd, listener, used=False)
 
     # Workers
 
@@ -114,7 +118,8 @@ class Desk:
                 if fds:
                     self._lent[ticket] = (fds.pop(0), detail)
                     self._mind_descriptors()
-                    self._wake()
+                    if not self._timer:
+                        self._wake()
             elif operation == loans.HOLD_ESCROW:
                 if fds:
                     borrower.escrows[detail] = descriptors.wrap(fds.pop(0))
@@ -122,7 +127,7 @@ class Desk:
                 if operation == loans.RELEASE:
                     os.close(loan[0])
                 else:
-                    self._park(*loan, used=operation == loans.RETURN)
+                    self.parking.park(*loan, used=operation == loans.RETURN)
         return True
 
     def _on_exit(self, child: Child, _status: object) -> None:
@@ -134,7 +139,7 @@ class Desk:
             for ticket, state in loans.left_behind(page):
                 if loan := self._lent.pop(ticket, None):
                     if state in (loans.CLEAN, loans.LEAVING):
-                        self._park(*loan, used=True)
+                        self.parking.park(*loan, used=True)
                     else:
                         hang_up(loan[0])
         self._roster.clear(borrower.seat)
@@ -168,18 +173,12 @@ class Desk:
 
     # Connections
 
-    def _park(self, fd: int, listener: int, used: bool) -> None:
-        self.parking.park(fd, listener, used)
-        if self._stopping:
-            self.parking.expire(0, 0)
-
     def _enqueue(self, fd: int, listener: int) -> None:
         if self.queue.ended:
             return hang_up(fd)
         self.queue.add(fd, listener, self._supervisor.settings.max_queue)
         self._roster.flags[BACKLOG] = 1
-        if not self._ticking:
-            self._wake()
+        self._wake()
 
     def _refuse(self, fd: int, detail: str) -> None:
         self.refused += 1
@@ -218,11 +217,14 @@ class Desk:
             self._reactor.watch(listener.sock.fileno(), READ, lambda _events: self._wake())
 
     def _wake(self) -> None:
-        if not self._ticking:
-            self._ticking = True
+        if not self._timer:
             for listener in self._accepting:
                 self._reactor.unwatch(listener.sock.fileno())
-            self._reactor.call_later(_TICK, self._tick)
+        elif self._dozing:
+            self._timer.cancel()
+        else:
+            return
+        self._timer, self._dozing = self._reactor.call_later(_TICK, self._tick), False
 
     def _tick(self) -> None:
         queue, limit = self.queue, self._supervisor.settings.max_queue
@@ -231,26 +233,38 @@ class Desk:
         self._roster.flags[BACKLOG] = backlog = bool(queue)
         for fd in queue.excess(limit):
             self._refuse(fd, "The server is overloaded.")
-        if self._lent:
-            self._reclaim(loans.LEASE if len(self._borrowers) > 1 and not backlog else _LONG_PATIENCE)
+        delay = self._reclaim(alone=backlog) if self._lent else _TICK
         # Workers accept when they are free. If they are not, newcomers must queue with everyone else.
         self._knocked, knocked_before = bool(self._knocking.poll(0)), self._knocked
         if self._knocked and knocked_before and (backlog or self._all_are_slow()):
             self._accept(_MOST_PER_TICK)
         if self._stopping:
-            queue.end_if_empty()
-        if self._lent or queue or self._knocked:
-            self._reactor.call_later(_TICK, self._tick)
+            self.parking.expire(loans.LAST_CALL, loans.LAST_CALL)
+            if not self.parking.expecting:
+                queue.end_if_empty()
+        urgent = bool(queue or self._knocked or (self._stopping and not queue.ended))
+        if urgent or self._lent:
+            self._dozing = not urgent and delay > _TICK
+            self._timer = self._reactor.call_later(delay if self._dozing else _TICK, self._tick)
         else:
-            self._ticking = False
+            self._timer = None
             self._watch_listeners()
 
-    def _reclaim(self, patience: float) -> None:
-        for borrower in self._borrowers.values():
-            board = borrower.child.board
-            for page in board.lanes:
-                for ticket in loans.reclaim(page, board.fd, self._lent, patience, _MOST_PER_TICK):
-                    self._park(*self._lent.pop(ticket), used=True)
+    def _reclaim(self, alone: bool) -> float:
+        """Take back the clean loans of lanes that are away. Returns the time until another could be."""
+        boards = [each.child.board for each in self._borrowers.values() if each.child.record.was_ready]
+        alone = alone or (len(boards) == 1 and len(boards[0].lanes) == 1)
+        patience = delay = _LONG_PATIENCE if alone else loans.LEASE
+        now = monotonic()
+        for board in boards:
+            page = board.lanes[0]  # The others keep no loans.
+            if (left := page.times[BEAT] + patience - now) > 0:
+                delay = min(delay, left)
+                continue
+            for ticket in loans.reclaim(page, board.fd, self._lent, patience, _MOST_PER_TICK):
+                self.parking.park(*self._lent.pop(ticket), used=True)
+                delay = 0
+        return delay
 
     def _all_are_slow(self) -> bool:
         def is_away(page: LanePage) -> bool:
@@ -274,13 +288,17 @@ class Desk:
         """Every request that has arrived is still served; then the workers find the queue's end."""
         self._accept(1 << 16)
         self._stopping = True
+        inherited = any(each.startswith("fd:") for each in self._supervisor.settings.bind)
         for listener in self._accepting:
             self._reactor.unwatch(listener.sock.fileno())
             self._knocking.unregister(listener.sock)
+            if not inherited and listener.sock.family != socket.AF_UNIX:
+                # Workers hold copies still. A client that is refused can safely try elsewhere; one that is reset cannot.
+                with suppress(OSError):
+                    listener.sock.shutdown(socket.SHUT_RD)
             listener.close()
         self._accepting = []
-        self._reclaim(loans.LEASE)
-        self.parking.expire(0, 0)
+        self._reclaim(alone=False)
         self._wake()
 
     def _on_stopped(self) -> None:

@@ -27,6 +27,11 @@ class Parking:
     def __len__(self) -> int:
         return sum(map(len, self._rows))
 
+    @property
+    def expecting(self) -> bool:
+        """A request may still come."""
+        return bool(self._rows[_IDLE] or self._rows[_UNUSED])
+
     def park(self, fd: int, listener: int, used: bool) -> None:
         row = self._rows[_IDLE if used else _UNUSED]
         row[fd] = (monotonic(), listener)

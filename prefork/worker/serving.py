@@ -26,6 +26,8 @@ _tls: ssl.SSLContext | None = None
 def prepare(settings: Settings) -> None:
     """Runs in the template while it may still be root, so the key need not be readable by --user."""
     global _tls
+    # glibc maps and unmaps each block of 128K or more, until it has freed one: then it keeps blocks up to that size.
+    bytes(8 << 20)
     _tls = _tls or tls.make_context(settings)
 
 

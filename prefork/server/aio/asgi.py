@@ -13,7 +13,7 @@ from prefork.server.origin import origin
 class AsgiAdapter:
     def __init__(self, app: AsgiApp, lane: Lane, runner: EagerRunner, state: dict[str, Any]) -> None:
         self._app = app
-        self._run = runner.run
+        self._runner = runner
         self._state = state
         self._root = lane.settings.root_path
         self._raw_root = self._root.encode()
@@ -27,19 +27,16 @@ class AsgiAdapter:
                 from prefork.server.aio.websocket import serve_websocket
 
                 scope.update(headers=head.fields.headers.copy(), state=self._state.copy())
-                return serve_websocket(conn, head, scope, self._app, self._run)
+                return serve_websocket(conn, head, scope, self._app, self._runner.run)
             head.memo = scope
         scope = scope.copy()
         # Middleware changes these in place.
         scope["headers"] = head.fields.headers.copy()
         scope["state"] = self._state.copy()
-        scope["extensions"] = {"http.response.pathsend": {}}
         call = Call()
-        call.conn = conn
-        call.body = body
-        if more:
-            call.more = True
-        if self._run(call.run(self._app, scope, head)):
+        call.conn, call.body, call.more = conn, body, more
+        call.preamble, call.over, call.begun = None, False, False
+        if self._runner.run(call.run(self._app, scope, head)):
             call.suspended()
 
     def _describe(self, conn: Connection, head: Head) -> Message:
@@ -61,5 +58,5 @@ class AsgiAdapter:
             "server": self._addresses[conn.listener],
             "headers": None,
             "state": None,
-            "extensions": None,
+            "extensions": {"http.response.pathsend": {}},
         }

@@ -29,7 +29,7 @@ class Call(Exchange):
     body: bytes | bytearray | None  # received and not yet read; None once the app has had the last of it
     more = False
     preamble: Preamble | None = None
-    _begun = False  # the connection has been given the preamble
+    begun = False  # the connection has been given the preamble
     over = False  # the response has ended, or can no longer be sent
     _gone = False
     _eof = False
@@ -42,7 +42,9 @@ class Call(Exchange):
     async def run(self, app: AsgiApp, scope: Message, head: Head) -> None:
         try:
             await app(scope, self.receive, self.send)
-            if not (self.over or self._eof):
+            if self.over:
+                return
+            if not self._eof:
                 logger.error(
                     "The app returned without finishing its response to %s %s", head.method, head.path()
                 )
@@ -51,11 +53,15 @@ class Call(Exchange):
         except BaseException as error:
             self._flush_before_failing()
             report(self.conn, head, error, not self.over)
-            self._end()
-        if not self.over:
-            self._flush_before_failing()
-            self.conn.close() if self._eof and not self.conn.answering else self.conn.fail()
-            self._end()
+            return self._end()
+        self._flush_before_failing()
+        if self.over:
+            pass
+        elif self._eof and not self.conn.answering:
+            self.conn.close()  # The app has taken the client for gone, and it is no error to say nothing.
+        else:
+            self.conn.fail()
+        self._end()
 
     def suspended(self) -> None:
         """The app's first step is over, and the request goes on."""
@@ -85,11 +91,13 @@ class Call(Exchange):
                 body = as_bytes(body)
             if message.get("more_body"):
                 await self.write(body)
-            elif self.over or self._held or self._begun:
+            elif self.over or self.begun or self._held:
                 self.finish(body)
             else:
                 self.conn.respond(self.preamble, body)
-                self._end()
+                self.over = True
+                if self._waiters:
+                    self._wake()
         elif kind == "http.response.start" and not self.preamble:
             self.preamble = preamble_for(message["status"], message.get("headers", ()))
             if not self._inline:
@@ -132,12 +140,12 @@ class Call(Exchange):
         assert self.preamble
         if held and isinstance(piece, bytes):
             piece, held = b"".join((held, piece)), None
-        if not self._begun:
+        if not self.begun:
             known = last and not held
             conn.start(
                 self.preamble, (len(piece) if isinstance(piece, bytes) else piece.left) if known else None
             )
-            self._begun = True
+            self.begun = True
         if held:
             conn.write(bytes(held))
         conn.write(piece, last)
@@ -152,7 +160,7 @@ class Call(Exchange):
 
     def _flush(self) -> None:
         self._flush_due = False
-        if self.preamble and not self.over and (self._held or not self._begun):
+        if self.preamble and not self.over and (self._held or not self.begun):
             try:
                 self._emit(b"", last=False)
             except BadResponse as error:
@@ -166,8 +174,7 @@ class Call(Exchange):
 
     def _end(self) -> None:
         self.over = True
-        if self._waiters:
-            self._wake()
+        self._wake()
 
     def _wait(self) -> asyncio.Future[None]:
         waiter = asyncio.get_running_loop().create_future()

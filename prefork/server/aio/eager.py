@@ -19,18 +19,21 @@ _enter_task = asyncio.tasks._enter_task
 _leave_task = asyncio.tasks._leave_task
 _FINISHED = object()
 
+_Load = tuple[Coroutine[Any, Any, None], Context, Any]  # a coroutine, its context, and what it awaits
+
 
 class _Carrier:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._load: tuple[Coroutine[Any, Any, None], Context, Any] | None = None
+        self._load: _Load | None = None
         self._parked: asyncio.Future[None] | None = None
         self._dismissed = False
+        self.holders = 0  # references to the task when no request has one; 0 if that must be counted again
         carrying = self._carry()
         carrying.send(None)  # A cancellation before the task's first step must find it inside its `try`.
         self.task = loop.create_task(carrying)
 
-    def release(self, load: tuple[Coroutine[Any, Any, None], Context, Any] | None) -> None:
+    def release(self, load: _Load | None) -> None:
         self._load, self._dismissed = load, True
         if self._parked and not self._parked.done():
             self._parked.set_result(None)
@@ -44,10 +47,10 @@ class _Carrier:
         try:
             yield
             if not self._dismissed:
-                self._parked = self._loop.create_future()
+                self._parked, self.holders = self._loop.create_future(), 0
                 yield from self._parked
         except asyncio.CancelledError as error:
-            thrown = error
+            thrown, self.holders = error, 0
         if self._load is None:
             return
         coroutine, context, awaited = self._load
@@ -75,31 +78,37 @@ class EagerRunner:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.tasks: set[asyncio.Task[None]] = set()  # those that carry a coroutine
-        self._new_context = base_context().copy
+        self._context = base_context()
         self._spare = _Carrier(loop)
 
     def run(self, coroutine: Coroutine[Any, Any, None]) -> bool:
         """Run `coroutine`, which must raise nothing, in a context of its own. True if it has suspended."""
-        loop, task = self.loop, self._spare.task
-        if task.cancelling():  # by code that cancels every task
-            self._spare = _Carrier(loop)
-            task = self._spare.task
-        context = self._new_context()
-        holders = getrefcount(task) + getweakrefcount(task)
+        loop, spare = self.loop, self._spare
+        task = spare.task
+        if not spare.holders:
+            if task.cancelling():  # by code that cancels every task
+                self._spare = _Carrier(loop)
+                return self.run(coroutine)
+            spare.holders = getrefcount(task) + getweakrefcount(task)
+        context = self._context.copy()
         _enter_task(loop, task)
         try:
             awaited = context.run(next, coroutine.__await__(), _FINISHED)
         finally:
             _leave_task(loop, task)
-        if awaited is _FINISHED:
-            if holders != getrefcount(task) + getweakrefcount(task) or task._callbacks:
-                self._spare.release(None)
-                self._spare = _Carrier(loop)
-            return False
-        if asyncio.isfuture(awaited):
-            awaited._asyncio_future_blocking = False  # as a task would, so that others may await it meanwhile
-        self._spare.release((coroutine, context, awaited))
-        self._spare = _Carrier(loop)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
-        return True
+        if awaited is not _FINISHED:
+            if asyncio.isfuture(awaited):
+                awaited._asyncio_future_blocking = (
+                    False  # as a task would, so that others may await it meanwhile
+                )
+            self._replace_spare((coroutine, context, awaited))
+            self.tasks.add(task)
+            task.add_done_callback(self.tasks.discard)
+            return True
+        if spare.holders != getrefcount(task) + getweakrefcount(task) or task._callbacks or task.cancelling():
+            self._replace_spare(None)
+        return False
+
+    def _replace_spare(self, load: _Load | None) -> None:
+        self._spare.release(load)
+        self._spare = _Carrier(self.loop)
