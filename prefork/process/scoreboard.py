@@ -31,11 +31,13 @@ THREAD = 3  # as `threading.get_ident` and faulthandler know it
 FINISHED = 4  # the lane has drained
 HELD = 5  # open connections
 TASKS = 6  # finished work that is not HTTP
+AWAITS = 7  # its requests overlap, so their time is not the lane's
 
 # Scoreboard.orders, which the master writes
 CUTOFF = 0  # when a draining worker must cut what is left; 0 until it is told to drain
 DOOMED = 1  # SIGTERM means die now, not drain
 FINAL = 2  # the whole server is stopping, so there is nobody to give connections to
+FLOODED = 7  # the id of a worker that this one's messages have filled up, or 0
 
 _LABEL = struct.Struct("240s")
 _HEADER = 64
@@ -86,6 +88,7 @@ class LanePage:
         self.times[BUSY_SINCE] = monotonic()
 
     def end_task(self) -> None:
+        self.times[SPENT] += monotonic() - self.times[BUSY_SINCE]
         self.times[BUSY_SINCE] = 0
         self.counts[TASKS] += 1
 

@@ -20,6 +20,7 @@ from prefork.process.poller import READ
 from prefork.process.reactor import Reactor
 from prefork.process.scoreboard import (
     ABSENT,
+    AWAITS,
     CROWDED,
     CUTOFF,
     FINAL,
@@ -97,7 +98,7 @@ class Lane:
         self._open = False
         self._seen = (0, 0.0, thread_time())  # requests, seconds in them and CPU time, at the last review
         self._recent = (0.0, 0.0)  # requests and their cost, fading
-        page.counts[THREAD] = threading.get_ident()
+        page.counts[THREAD], page.counts[AWAITS] = threading.get_ident(), not blocking
         self._sweep()
 
     def open(self) -> None:

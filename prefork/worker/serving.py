@@ -29,6 +29,10 @@ def prepare(settings: Settings) -> None:
     # glibc maps and unmaps each block of 128K or more, until it has freed one: then it keeps blocks up to that size.
     bytes(8 << 20)
     _tls = _tls or tls.make_context(settings)
+    if settings.static:
+        from prefork.server import static
+
+        static.directories(settings)
 
 
 def make_site(runtime: Runtime, settings: Settings | None = None) -> Site:
