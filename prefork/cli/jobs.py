@@ -6,16 +6,21 @@ Whatever comes from a job is printed as text, with control characters escaped.
 import functools
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import click
 
+from prefork.cli.remote import Remote
+from prefork.config import sources
 from prefork.errors import PreforkError
 from prefork.jobs import STATES, Job, Queue, State, summary
 from prefork.jobs.stores import sqlite_path
+from prefork.process import rendezvous
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _task_option = click.option("--task", metavar="NAME", help="Only jobs of this task.")
@@ -31,8 +36,8 @@ def _command(name: str, *, creates: bool = False) -> Callable[[Callable[..., Non
 
     def declare(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
-        def run(spec: str | None, url: str | None, **options: Any) -> None:
-            queue = _find_queue(spec, url)
+        def run(spec: str | None, url: str | None, control: str | None, **options: Any) -> None:
+            queue = _find_queue(spec, url, control)
             path = sqlite_path(queue.url)
             if path and not creates and not os.path.exists(path):
                 raise PreforkError(f"There are no jobs at {path}. Name the queue with --jobs or --url.")
@@ -44,14 +49,53 @@ def _command(name: str, *, creates: bool = False) -> Callable[[Callable[..., Non
             click.Option(
                 ["--url"], metavar="URL", help="The store, if you would rather not import the queue."
             ),
+            click.Option(
+                ["--control"], metavar="PATH", envvar="PREFORK_CONTROL", help="Use this server's store."
+            ),
         ]
         return command
 
     return declare
 
 
-def _find_queue(spec: str | None, url: str | None) -> Queue:
-    return Queue(url)
+def _find_queue(spec: str | None, url: str | None, control: str | None) -> Queue:
+    if not spec:
+        if url := url or (
+            _store_at(control) if control else os.environ.get("PREFORK_JOBS_URL") or _store_here()
+        ):
+            return Queue(url)
+        settings = sources.load({})
+        os.chdir(settings.chdir or ".")
+        spec = settings.jobs
+    if not spec:
+        return Queue()
+    from prefork.worker.job import load_queue
+
+    sys.path.insert(0, os.getcwd())
+    return load_queue(spec)
+
+
+def _store_at(control: str) -> str:
+    try:
+        store: str | None = Remote(control).ask("status")["status"]["jobs"]
+    except OSError as error:
+        raise PreforkError(f"Cannot reach {control} (--control): {error.strerror or error}.") from None
+    if not store:
+        raise PreforkError(f"The server at {control} runs no jobs.")
+    return store
+
+
+def _store_here() -> str | None:
+    """That of this user's servers which were started from this directory."""
+    stores = set()
+    for entry in rendezvous.entries():
+        with suppress(OSError):
+            if entry.belongs_to(rendezvous.typed_directory()):
+                server = Remote(entry.address)
+                stores.add(server.ask("status")["status"]["jobs"] if server.uid == os.geteuid() else None)
+    if len(found := sorted(filter(None, stores))) > 1:
+        raise PreforkError(f"Several queues run from here. Choose one with --url: {', '.join(found)}")
+    return found[0] if found else None
 
 
 @_command("list")

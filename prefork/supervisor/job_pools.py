@@ -13,6 +13,7 @@ from prefork.config import Settings
 from prefork.log import logger
 from prefork.process.channel import Message
 from prefork.process.cpus import usable_cpus
+from prefork.process.descriptors import close_all
 from prefork.process.system import ExitStatus
 from prefork.supervisor import status
 from prefork.supervisor.children import Child
@@ -72,7 +73,7 @@ class Wards:
         supervisor.on("op:job-kill", self._on_kill)
         supervisor.on("op:job-buried", lambda _keeper, message: self._forget(message["worker"]))
         supervisor.on("op:job-counts", lambda _keeper, message: master.job_counts.update(message["counts"]))
-        supervisor.on("stopped", lambda: [self._forget(worker) for worker in list(self._wards)])
+        supervisor.on("stopped", lambda: close_all(ward.journal for ward in self._wards.values()))
 
     def _on_terms(self, child: Child, message: Message) -> None:
         self._wards[child.id] = _Ward(message["terms"], message["fds"][0])

@@ -1,9 +1,9 @@
-"""Both stores, for real: a SQLite file, and a redis-server that the tests start."""
+"""Both stores, and workers on them, all real."""
 
 import pytest
 
 from prefork.jobs import Queue
-from tests.jobs.support import RedisServer
+from tests.jobs.support import QUEUE, RedisServer, Runs
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +31,21 @@ def queue(url):
     queue = Queue(url)
     yield queue
     queue.close()
+
+
+@pytest.fixture
+def work(launch, url):
+    """Start `prefork work` on the test's store, and wait until it is running."""
+
+    def work(*flags, workers=1, url=url, **env):
+        env = {"PREFORK_JOBS_URL": url} | {name: str(value) for name, value in env.items()}
+        server = launch("work", QUEUE, "--workers", workers, *flags, env=env)
+        server.wait_log("Running with")
+        return server
+
+    return work
+
+
+@pytest.fixture
+def runs(tmp_path):
+    return Runs(tmp_path)

@@ -12,7 +12,6 @@ from prefork.jobs import rules
 from prefork.jobs.model import Demand, Lease
 from tests.support import Client, need, until
 
-
 QUEUE = "tests.jobs.app:queue"
 
 on_sqlite = pytest.mark.parametrize("url", ["sqlite"], indirect=True)
@@ -117,7 +116,7 @@ class Admin:
     """A client of a server's --admin address."""
 
     def __init__(self, server):
-        self.port = int(server.wait_log(r"(?i)(?:dashboard|admin)[^\n]*http://[\d.]+:(\d+)")[1])
+        self.port = int(server.wait_log(r"admin address is http://[\d.]+:(\d+)")[1])
         self.url = f"http://127.0.0.1:{self.port}/"
 
     def ask(self, path, method="GET", headers=None, body=None):

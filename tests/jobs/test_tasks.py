@@ -117,6 +117,18 @@ def test_a_url_that_is_no_store_is_refused_without_its_password(url):
     assert "secret" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    "secret", ["redis://me:a@b?c@host/0?name=mail", "redis://host/0?password=a@b&name=mail&ssl_password=c"]
+)
+def test_a_queues_location_names_it_and_has_no_password(secret):
+    assert Queue(secret).location == "redis://host/0?name=mail"
+
+
+def test_a_time_given_for_one_call_replaces_the_tasks_delay(tmp_path):
+    later = Queue(f"sqlite:///{tmp_path}/jobs.db").named("a").options(delay=60)
+    assert later.options(run_at=1).enqueue().state == "queued"
+
+
 def test_making_a_queue_loads_no_driver_and_writes_no_file(tmp_path):
     code = "import sys, prefork.jobs as j; j.Queue(); print({'apsw', 'redis', 'asyncio'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"set()\n"

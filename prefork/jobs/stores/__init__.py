@@ -1,6 +1,7 @@
 """Picks a store by URL. A store's driver is imported only when that store is used."""
 
 import os
+import re
 
 from prefork.jobs.errors import StoreUnfit
 from prefork.jobs.stores.base import Store
@@ -9,6 +10,7 @@ DEFAULT_URL = "sqlite:///prefork-jobs.db"
 INLINE_URL = "inline://"
 _SQLITE = "sqlite:///"
 _REDIS = ("redis://", "rediss://", "unix://")
+_CREDENTIALS = re.compile(r"(?s)^(?:(?![?&]\w*password=).)*@")
 
 
 def resolve_url(url: str | None) -> str:
@@ -30,8 +32,10 @@ def resolve_url(url: str | None) -> str:
 def without_password(url: str) -> str:
     if url.startswith(_SQLITE):
         return url
-    scheme, slashes, rest = url.rpartition("://")
-    return scheme + slashes + rest.rpartition("@")[2].partition("?")[0]
+    scheme, slashes, rest = url.partition("://") if "://" in url else ("", "", url)
+    address, _, query = _CREDENTIALS.sub("", rest).partition("?")
+    which = "&".join(pair for pair in query.split("&") if pair.startswith(("name=", "db=")))
+    return scheme + slashes + address + (which and f"?{which}")
 
 
 def sqlite_path(url: str) -> str | None:

@@ -163,8 +163,10 @@ class Link:
         # The others lead to the same server, which may be gone or no longer the primary.
         self.close()
         cause = "it did not answer in time" if isinstance(error, BlockingIOError) else str(error).rstrip(".")
-        kind = StoreUnfit if isinstance(error, redis.AuthenticationError) else StoreError
-        return kind(f"The job store {self._location} cannot be used: {cause}.")
+        message = f"The job store {self._location} cannot be used: {cause}."
+        if isinstance(error, redis.AuthenticationError):
+            return StoreUnfit(f"{message} Give the whole URL, with its password, as PREFORK_JOBS_URL.")
+        return StoreError(message)
 
 
 def readable(timeout: float, *descriptors: int) -> list[int]:

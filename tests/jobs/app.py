@@ -1,0 +1,94 @@
+"""Tasks for real workers. Each run leaves a line in runs.txt, and a gate is a file that a test creates."""
+
+import asyncio
+import ctypes
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from prefork.jobs import Queue, current_job
+
+queue = Queue(lease=float(os.environ.get("LEASE", 15)), keep_at_most=int(os.environ.get("KEEP", 100_000)))
+RELEASE = Path("release").read_text() if os.path.exists("release") else None
+
+
+def note(name):
+    with open("runs.txt", "a") as file:
+        file.write(f"{name} {os.getpid()}\n")
+
+
+def pass_gate(name):
+    while not os.path.exists(name):
+        time.sleep(0.005)
+
+
+@queue.task
+def quick(name, seconds=0):
+    note(name)
+    time.sleep(seconds)
+    return name
+
+
+@queue.task
+def gated(name):
+    current_job().log("Waiting for %s", name)
+    current_job().progress(1, 4, "Waiting")
+    note(name)
+    pass_gate(name)
+    return {"pid": os.getpid(), "release": RELEASE}
+
+
+@queue.task(concurrency=1)
+def exclusive(name):
+    os.mkdir("held")
+    time.sleep(0.02)
+    os.rmdir("held")
+
+
+@queue.task
+async def doubled(number):
+    await asyncio.sleep(0)
+    current_job().log("Doubling")
+    return 2 * number
+
+
+@queue.task
+def broken(text):
+    current_job().log(text)
+    raise ValueError(text[:40])
+
+
+@queue.task
+def hog(name, seconds):
+    note(name)
+    ctypes.PyDLL(None).usleep(int(seconds * 1e6))  # PyDLL keeps the GIL
+
+
+@queue.task
+def suicide(name):
+    note(name)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@queue.task
+def parent(name):
+    child = subprocess.Popen(["sleep", "60"])
+    current_job().progress(0, message=f"{os.getpid()} {child.pid}")
+    child.wait()
+
+
+def handler(request):
+    return f"app: {request.method} {request.path}"
+
+
+def wsgi(environ, start_response):
+    start_response("200 OK", [])
+    return [f"app: {environ['REQUEST_METHOD']} {environ['PATH_INFO']}".encode()]
+
+
+async def asgi(scope, receive, send):
+    if scope["type"] == "http":
+        await send({"type": "http.response.start", "status": 200})
+        await send({"type": "http.response.body", "body": f"app: {scope['method']} {scope['path']}".encode()})
