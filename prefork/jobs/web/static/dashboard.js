@@ -13,7 +13,9 @@ async function showStatus() {
   const status = await api("status");
   hasQueue = Boolean(status.store);
   for (const part of document.querySelectorAll(".needs-queue")) part.hidden = !hasQueue;
-  setText($("about"), [status.app, `master ${status.pid}`, status.store].filter(Boolean).join("  ·  "));
+  const store = status.store?.replace(/^sqlite:.*\//, "");
+  setText($("about"), [status.app, store, `master ${status.pid}`, status.state].filter(Boolean).join(" · "));
+  $("about").title = status.store ?? "";
   showWorkers(status);
 }
 

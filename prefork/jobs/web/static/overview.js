@@ -1,10 +1,9 @@
 // The workers, and the throughput chart.
 
-import { $, api, count, el, moment, setText, syncList } from "./page.js";
+import { $, api, count, duration, el, moment, setText, syncList } from "./page.js";
 
 export function showWorkers(status) {
-  const workers = status.workers.filter((worker) => !["dashboard", "keeper"].includes(worker.pool));
-  syncList($("workers"), workers, (worker) => `${worker.id}/${worker.pid}`, workerRow);
+  syncList($("workers"), status.workers, (worker) => `${worker.id}/${worker.pid}`, workerRow);
 }
 
 function workerRow(first) {
@@ -16,10 +15,11 @@ function workerRow(first) {
   return [row, (worker) => {
     state.className = `state ${worker.state}`;
     setText(state, worker.state);
-    bar.value = worker.load ?? 0;
+    bar.value = worker.load;
     setText(load, `${Math.round(bar.value * 100)}%`);
     setText(handled, count(worker.requests));
-    setText(running, worker.running ?? "");
+    setText(running, worker.running?.replace(/ [0-9a-f]{40}$/, "") ?? "");
+    running.title = worker.running ? `${worker.running}, for ${duration(worker.running_for)}` : "";
   }];
 }
 
