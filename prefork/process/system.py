@@ -133,7 +133,8 @@ def read_dump(fd: int) -> str:
     if text:
         os.ftruncate(fd, 0)
         os.lseek(fd, 0, os.SEEK_SET)
-    return text.partition("\nExtension modules:")[0].strip()
+    lines = text.partition("\nExtension modules:")[0].splitlines()
+    return "\n".join(line for line in lines if "<frozen importlib" not in line).strip()
 
 
 def cpu_seconds(pid: int | None) -> float:
@@ -145,23 +146,31 @@ def cpu_seconds(pid: int | None) -> float:
         return 0
 
 
+# These two read /proc themselves. Importing psutil would cost every master time and memory, and importing it late
+# would fail once the virtualenv that the master started from has been deleted.
+
+
 def resident_memory(pid: int | None) -> int:
     """In bytes, with shared pages; 0 if the process has ended."""
-    import psutil
-
-    try:
-        return int(psutil.Process(pid).memory_info().rss) if pid else 0
-    except psutil.Error:
-        return 0
+    return _memory(pid, "status", b"VmRSS:")
 
 
 def private_memory(pid: int | None) -> int:
     """The bytes that would be freed if the process ended. The kernel walks every page to count them."""
-    import psutil
+    # A container's root may not look so closely at another user's process.
+    return _memory(pid, "smaps_rollup", b"Private_") or _memory(pid, "status", b"RssAnon:")
 
+
+def _memory(pid: int | None, table: str, prefix: bytes) -> int:
+    if sys.platform != "linux":
+        import psutil
+
+        try:
+            return int(psutil.Process(pid).memory_info().rss) if pid else 0
+        except psutil.Error:
+            return 0
     try:
-        return int(psutil.Process(pid).memory_full_info().uss) if pid else 0
-    except psutil.AccessDenied:  # A container's root may not look into another user's process.
-        return resident_memory(pid)
-    except psutil.Error:
+        with open(f"/proc/{pid}/{table}", "rb") as lines:
+            return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(prefix))
+    except OSError:
         return 0

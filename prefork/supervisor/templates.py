@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 
 import prefork
@@ -66,29 +67,36 @@ class Template:
         if self._sources < 0:
             self._sources = system.anonymous_file("sources")
             fcntl.fcntl(self._sources, fcntl.F_SETFL, os.O_APPEND)
-        ours, theirs = descriptors.socket_pair()
-        with theirs:
+        with ExitStack() as kept, ExitStack() as handed:
+            self._dump = system.anonymous_file("dump")
+            kept.callback(os.close, self._dump)
+            lifeline, writer = os.pipe()
+            kept.callback(descriptors.close_all, (lifeline, writer))
+            ours, theirs = descriptors.socket_pair()
+            handed.enter_context(theirs)
+            self._link = Link(
+                self._reactor, ours, lambda m: self._on_message(m, on_message), lambda: on_exit(self.stop())
+            )
+            kept.callback(self._link.close)
+            self._inherited = [lifeline, self._sources, self._dump]
+            boot = [self.place.python, *_interpreter_flags(), "-P", "-c", _BOOT, _OUR_PARENT]
             self.process = subprocess.Popen(
-                [
-                    self.place.python,
-                    *_interpreter_flags(),
-                    "-P",
-                    "-c",
-                    _BOOT,
-                    _OUR_PARENT,
-                    str(theirs.fileno()),
-                ],
+                [*boot, str(theirs.fileno())],
                 cwd=self.place.directory,
                 env=os.environ | {"PWD": self.place.directory},
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *self._inherited],
             )
-        self._complaint = None
-        self._dump = system.anonymous_file("dump")
-        self._lifeline_reader, self._lifeline = os.pipe()
-        self._link = Link(
-            self._reactor, ours, lambda m: self._on_message(m, on_message), lambda: on_exit(self.stop())
-        )
+            self._resources = kept.pop_all()
+        self._complaint, self._greeted = None, False
         self._link.start()
+
+    def ask_for_stacks(self) -> None:
+        if self.process and self._greeted:  # Before that, the signal would kill it.
+            self.process.send_signal(system.DUMP_SIGNAL)
+
+    def stacks(self) -> str:
+        """What faulthandler has written since this was last asked."""
+        return system.read_dump(self._dump) if self.process else ""
 
     def send(self, message: Message, fds: list[int]) -> None:
         self._link.send(message, fds)
@@ -100,9 +108,8 @@ class Template:
             return ""
         process.kill()
         status = system.ExitStatus.from_returncode(process.wait())
-        self._link.close()
         dump = system.read_dump(self._dump)
-        descriptors.close_all((self._lifeline, self._lifeline_reader, self._dump))
+        self._resources.close()
         return self._complaint or f"The template {status}.\n{dump}".rstrip()
 
     def close(self) -> None:
@@ -122,13 +129,15 @@ class Template:
             )
             self._link.finish()
         else:
+            self._greeted = True
             setup = {
                 "op": "setup",
                 "settings": asdict(self.release.settings),
                 "pools": [(pool.entry, pool.app) for pool in self.release.pools.values()],
                 "path": self._path,
+                "inherited": self._inherited,
             }
-            self.send(setup, [os.dup(fd) for fd in (self._lifeline_reader, self._sources, self._dump)])
+            self.send(setup, [])
 
 
 def _interpreter_flags() -> list[str]:

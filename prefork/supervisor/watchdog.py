@@ -12,9 +12,10 @@ from prefork.supervisor.children import Child
 from prefork.supervisor.lending import Desk
 from prefork.supervisor.loop import Supervisor
 from prefork.supervisor.records import Phase
+from prefork.supervisor.templates import Template
 
 _TICK = 0.25
-_QUICK_TICK = 0.02  # while requests are counted, so that a limit is not overshot by much
+_QUICK_TICK = 0.05  # while requests are counted, so that a limit is not overshot by much
 _MEMORY_INTERVAL = 1.0
 _TIME_TO_DUMP = 0.05
 
@@ -31,10 +32,12 @@ class Watchdog:
     def _tick(self) -> None:
         supervisor, now = self._supervisor, monotonic()
         # If the master was suspended, the workers probably were too, and need a moment to show life.
-        late, self._ticked = now - self._ticked > 1 or now - supervisor.resumed_at < 1, now
+        late = now - self._ticked > 1 or now - supervisor.resumed_at < 1
         if weigh := now - self._weighed >= _MEMORY_INTERVAL:
             self._weighed = now
         supervisor.check_orphans()
+        for template in supervisor.templates.values():
+            self._check_loading(template, now)
         for child in list(supervisor.children.values()):
             record = child.record
             if (
@@ -44,9 +47,25 @@ class Watchdog:
                 and not late
             ):
                 self._check_lanes(child, now)
+            if record.phase is Phase.STARTING and self._is_nearly_late(record.deadline, now):
+                child.signal(system.DUMP_SIGNAL)  # The stack becomes its last words.
             if record.phase is Phase.READY and not (record.cause or record.pool.auxiliary):
                 self._check_wear(child, now, weigh)
+        self._ticked = now
         supervisor.reactor.call_later(_QUICK_TICK if supervisor.settings.max_requests else _TICK, self._tick)
+
+    def _is_nearly_late(self, deadline: float, now: float) -> bool:
+        """True at one tick, the last that is sure to leave time for a stack dump."""
+        return self._ticked < deadline - _TICK - 2 * _TIME_TO_DUMP <= now
+
+    def _check_loading(self, template: Template, now: float) -> None:
+        def report() -> None:
+            if stacks := template.stacks():
+                logger.warning("The app is still loading, and --boot-timeout is nearly over.\n%s", stacks)
+
+        if self._is_nearly_late(template.release.deadline, now):
+            template.ask_for_stacks()
+            self._supervisor.reactor.call_later(_TIME_TO_DUMP, report)
 
     def _check_lanes(self, child: Child, now: float) -> None:
         timeout = child.record.release.settings.timeout
@@ -90,11 +109,16 @@ class Watchdog:
             cause, why = "requests", f"it has reached --max-requests, {settings.max_requests}"
         elif settings.max_age and now - record.born >= settings.max_age:
             cause, why = "age", f"it has reached --max-age, {settings.max_age:g}s"
-        elif (
-            settings.max_memory and weigh and (used := system.private_memory(child.pid)) > settings.max_memory
-        ):
+        elif settings.max_memory and weigh and (used := _weight_over(settings.max_memory, child)):
             cause, why = "memory", f"its private memory, {used >> 20}M, is over --max-memory"
         else:
             return
         logger.info("Recycling %s (pid %s): %s.", record.name, child.pid, why)
         self._supervisor.policy.recycle(record, cause)
+
+
+def _weight_over(limit: int, child: Child) -> int:
+    """Private memory, if it is over `limit`. Counting it is slow, and needless while all its memory is under."""
+    if system.resident_memory(child.pid) > limit and (used := system.private_memory(child.pid)) > limit:
+        return used
+    return 0

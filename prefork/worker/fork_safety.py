@@ -1,9 +1,11 @@
 """--preload's check that importing the app left nothing behind that forked workers would share by mistake."""
 
+import gc
 import os
 import socket
 import stat
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,6 +20,8 @@ _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 def checked() -> Iterator[None]:
     before = _open_descriptors()
     yield
+    gc.collect()  # A connection that is only garbage closes now.
+    _rehearse_fork()
     paths = {each.fd: each.path for each in psutil.Process().open_files()}
     hazards = [
         f"the thread '{each.name}'" for each in threading.enumerate() if each is not threading.main_thread()
@@ -28,6 +32,14 @@ def checked() -> Iterator[None]:
             f"--preload is not safe: importing the app left {', '.join(hazards)}. A thread does not survive a fork, "
             "and workers would share each connection. Create them on first use, or drop --preload."
         )
+
+
+def _rehearse_fork() -> None:
+    """Run the at-fork hooks, in which a careful library closes what it must not share."""
+    with warnings.catch_warnings(action="ignore"):  # If threads are running, we say so more precisely.
+        if not (pid := os.fork()):
+            os._exit(0)
+    os.waitpid(pid, 0)
 
 
 def _open_descriptors() -> set[int]:

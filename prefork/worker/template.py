@@ -23,7 +23,7 @@ _LEFT_TO_THE_MASTER = (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGT
 
 
 def main() -> None:
-    for number in _LEFT_TO_THE_MASTER:
+    for number in (*_LEFT_TO_THE_MASTER, system.DUMP_SIGNAL):
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     sock = socket.socket(fileno=int(sys.argv.pop()))
@@ -43,13 +43,25 @@ def main() -> None:
     template.serve()
 
 
+def _check_access(user: str) -> None:
+    """An import reports a directory that it may not read as a missing module."""
+    places = dict.fromkeys((os.getcwd(), sys.prefix, sys.base_prefix))
+    if closed := [each for each in places if not os.access(each, os.R_OK | os.X_OK)]:
+        log.logger.warning(
+            "%s (--user) may not read %s, so imports from there will fail.", user, " or ".join(closed)
+        )
+
+
 class Template:
     def __init__(self, channel: Channel, setup: Message) -> None:
         self._channel = channel
         self._children: dict[int, tuple[int, int]] = {}  # by pid: its id, and our end of its lifeline
-        self._lifeline, sources, dump = setup["fds"]
+        self._lifeline, sources, dump = setup["inherited"]
+        for fd in setup["inherited"]:
+            os.set_inheritable(fd, False)
         system.arm_lifeline(self._lifeline)
         faulthandler.enable(dump)
+        faulthandler.register(system.DUMP_SIGNAL, dump)
         known: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in setup["settings"].items()
         }
@@ -61,6 +73,8 @@ class Template:
             if hasattr(entry, "prepare"):
                 entry.prepare(settings)
         system.Identity.look_up(settings.user, settings.group).assume()
+        if settings.user:
+            _check_access(settings.user)
         sys.path[:0] = [os.getcwd(), *setup["path"]]
         pinning.install(sources)
         if settings.preload:
