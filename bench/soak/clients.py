@@ -14,7 +14,7 @@ from bench.soak.record import Record
 CLIENTS = 32
 SERVING_RELEASES = (b"good", b"later")
 """One that fails only in a later worker rightly serves until it is rolled back."""
-# Each mix lasts a few seconds. Workers keep their loans with trivial handlers, and return them with slow ones.
+# The mixes take turns. Workers keep their loans with trivial handlers, and return them with slow ones.
 _MIXES: list[dict[str, float]] = [
     {"instant": 1},
     {"instant": 60, "brief": 25, "slow": 1, "await": 2, "large": 1, "stream": 2, "upload": 1, "job": 8},

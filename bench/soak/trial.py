@@ -1,11 +1,14 @@
 """One soak from start to stop, with a census of the server's resources before and after."""
 
 import asyncio
+import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from time import perf_counter
 
@@ -21,7 +24,7 @@ from bench.tables import console
 from prefork.jobs import Queue
 
 WORKERS = 2
-_SETTLING = 45
+_SETTLING = 35
 _MEMORY_SLACK = 1.1
 
 
@@ -51,6 +54,17 @@ class Census:
     def within(self, start: "Census") -> bool:
         leaks = self.descriptors > start.descriptors or self.megabytes > start.megabytes * _MEMORY_SLACK
         return self.processes == start.processes and not leaks
+
+
+def _open_files(server: Server) -> Counter[str]:
+    """Who holds what, with the numbers left out, to show where a leak is."""
+
+    def held(member: psutil.Process) -> list[str]:
+        role = " ".join(member.cmdline()[:3])
+        links = [os.readlink(path) for path in Path(f"/proc/{member.pid}/fd").iterdir()]
+        return [re.sub(r"\d+", "", f"{role}: {Path(link).name}") for link in links]
+
+    return Counter(chain.from_iterable(server.each(held)))
 
 
 def run(plan: Plan) -> Record:
@@ -91,7 +105,7 @@ async def _soak(plan: Plan, chaos: Chaos, queue: Queue) -> None:
     await clients.run(-plan.seed, perf_counter() + 0.5)
     await _come_to_rest(chaos, queue)
     server.settle(0.3)
-    start = Census.of(server)
+    start, files = Census.of(server), _open_files(server)
 
     until = perf_counter() + plan.seconds
     progress = asyncio.create_task(_show_progress(server, record))
@@ -100,7 +114,8 @@ async def _soak(plan: Plan, chaos: Chaos, queue: Queue) -> None:
 
     await _come_to_rest(chaos, queue)
     if not await _eventually(lambda: Census.of(server).within(start)):
-        record.fault(perf_counter(), f"it began with {start} and ended with {Census.of(server)}")
+        extra = dict(_open_files(server) - files)
+        record.fault(perf_counter(), f"resources did not return. More descriptors than at first: {extra}")
     console.print(f"Before: {start}. After: {Census.of(server)}.")
     members = server.members()
     await chaos.command("stop")
