@@ -23,7 +23,7 @@ def services(name: str | None, registry: str | None, as_json: bool) -> None:
         return click.echo(json.dumps([asdict(each) for each in instances], indent=2))
     if not instances:
         return click.echo(f"Nothing is registered{f' as {name}' if name else ''} in {source.name}.")
-    rows = [("SERVICE", "ADDRESS", "HEALTH", "DETAIL")]
+    rows: list[tuple[str, ...]] = [("SERVICE", "ADDRESS", "HEALTH", "DETAIL")]
     rows += [
         tuple(cell if cell.isprintable() else ascii(cell) for cell in astuple(each)) for each in instances
     ]

@@ -110,17 +110,19 @@ class Relay(Exchange):
     def on_data(self, data: bytes) -> None:
         if self._reply:
             return self._pass_on(data)
-        if self._unread:
-            data, self._unread = self._unread + data, b""
-        raw, whole, body = data.partition(b"\r\n\r\n")
+        body, self._unread = self._unread + data, b""
         try:
-            if not whole or len(raw) > MAX_HEAD:
-                return self._wait_for_head(data)
-            reply = replies[raw]
+            while True:
+                raw, whole, body = body.partition(b"\r\n\r\n")
+                if not whole or len(raw) > MAX_HEAD:
+                    return self._wait_for_head(raw)
+                reply = replies[raw]
+                if reply.status >= 200:
+                    break
+                if reply.status == 101:
+                    return self._switch(reply, body)
         except BadResponse as error:
             return self._give_up(str(error))
-        if reply.status < 200:
-            return self._on_interim(reply, body)
 
         backend, now = self.backend, monotonic()
         if reply.status < 500:  # Failing quickly is no merit.
@@ -144,21 +146,13 @@ class Relay(Exchange):
             raise BadResponse("Its answer is not HTTP/1.")
         self._unread = data
 
-    def _on_interim(self, reply: Reply, rest: bytes) -> None:
-        upstream = self.upstream
+    def _switch(self, reply: Reply, early: bytes) -> None:
+        if reply.upgrade != b"websocket" or not wants_tunnel(self.head):
+            raise BadResponse("It switched to a protocol that was not asked for.")
+        upstream, self.upstream = self.upstream, None
         assert upstream
-        if reply.status != 101:
-            self.sent = -1  # It has arrived, whatever the socket may say later.
-            while rest.startswith(b"HTTP/1.1 10") and rest[11:12] != b"1" and b"\r\n\r\n" in rest:
-                rest = rest.partition(b"\r\n\r\n")[2]
-            if rest:
-                self.on_data(rest)
-        elif reply.upgrade == b"websocket" and wants_tunnel(self.head):
-            self.backend.note_success()
-            self.upstream = None
-            Tunnel(self.conn, upstream, self.backend).open(reply.switching(), rest)
-        else:
-            self._give_up("It switched to a protocol that was not asked for.")
+        self.backend.note_success()
+        Tunnel(self.conn, upstream, self.backend).open(reply.switching(), early)
 
     def _begin_answer(self, reply: Reply, body: bytes) -> None:
         self._reply, self.request = reply, None
@@ -211,6 +205,7 @@ class Relay(Exchange):
 
     def on_lost(self, upstream: Upstream) -> None:
         why = f"{upstream.error or 'It closed the connection'}."
+        arrived = self.sent != upstream.unreceived
         if self._left == UNTIL_CLOSE and not upstream.error:
             self._end()
             self.conn.write(b"", last=True)
@@ -220,8 +215,8 @@ class Relay(Exchange):
             self.backend.note_failure(why, reachable=False)
             self._retry()
         elif not upstream.idle_since or self._unread:
-            self._fail(502, why, arrived=bool(self._unread) or self.sent != upstream.unreceived)
-        elif self.sent == upstream.unreceived or self.head.method in IDEMPOTENT:
+            self._fail(502, why, arrived)
+        elif not arrived or self.head.method in IDEMPOTENT:
             # A backend may close an idle connection at any moment, so this is not held against it.
             self.backend.note_idle_limit(upstream.idle_for())
             self._retry(last_resort=self.backend)

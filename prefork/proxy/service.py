@@ -28,7 +28,7 @@ class Service(Balancer["Backend"]):
     def update(self, addresses: Iterable[str]) -> None:
         """Requests in flight to a backend that has left run to their end."""
         known = {each.address: each for each in self.members}
-        self.arrange([known.pop(address, None) or Backend(self, address) for address in addresses])
+        self.arrange([known.pop(each) if each in known else Backend(self, each) for each in addresses])
         for backend in known.values():
             backend.retire()
 

@@ -48,7 +48,6 @@ class Upstream(Stream):
             self.sock.connect(where)
         except OSError as error:
             if error.errno != errno.EINPROGRESS:
-                self.error = error.strerror or str(error)
                 self.close()
                 return
         reactor.watch(self.fd, WRITE, self._on_connect)
@@ -71,8 +70,7 @@ class Upstream(Stream):
             data = self.sock.recv(_READ_SIZE)
         except BlockingIOError:
             return
-        except OSError as error:
-            self.error = error.strerror or str(error)
+        except OSError:
             return self.close()
         if data:
             self.user.on_data(data)  # type: ignore[union-attr]  # It has a user for as long as it is watched.
@@ -87,6 +85,10 @@ class Upstream(Stream):
     def close(self) -> None:
         """It has broken, perhaps under `send`."""
         if not self.closed:
+            # A reset is reported only once. EPIPE means that an orderly close came before it.
+            error = sys.exception()
+            if isinstance(error, OSError) and not (self.connected and error.errno == errno.EPIPE):
+                self.error = error.strerror or str(error)
             self.detach()
             self.reactor.call_soon(self._finish)
 
