@@ -20,8 +20,8 @@ def checked(word: str) -> str:
     try:
         address = values.address(word)
     except ValueError:
-        address = ""
-    if address != word or address.startswith("fd:") or address.endswith(":0"):
+        address = None
+    if address is None or address != word or address.startswith("fd:") or address.endswith(":0"):
         raise ValueError(f"{word!r} is not HOST:PORT, [HOST]:PORT or unix:PATH.")
     return address
 

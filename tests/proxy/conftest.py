@@ -19,6 +19,8 @@ def backend():
 @pytest.fixture
 def proxy(launch):
     def start(*flags, workers=1, **options):
-        return launch("proxy", "--bind", "127.0.0.1:0", "--workers", workers, *flags, **options).wait_listening()
+        return launch(
+            "proxy", "--bind", "127.0.0.1:0", "--workers", workers, *flags, **options
+        ).wait_listening()
 
     return start

@@ -85,9 +85,19 @@ def test_each_kind_of_failure_has_its_status(proxy, backend, tmp_path):
         "/silent": (backend(stay_silent), 504),
     }
     routes = [word for path, (each, _) in backends.items() for word in route(each, prefix=path)]
-    routes += ["--route", "/empty=nobody", "--route", "/gone=unix:gone", *route(backend(stall), prefix="/stall")]
+    routes += [
+        "--route",
+        "/empty=nobody",
+        "--route",
+        "/gone=unix:gone",
+        *route(backend(stall), prefix="/stall"),
+    ]
     server = proxy(*routes, "--registry", tmp_path / "registry", "--backend-timeout", "200ms")
-    expected = {path: status for path, (_, status) in backends.items()} | {"/empty": 503, "/gone": 503, "/": 404}
+    expected = {path: status for path, (_, status) in backends.items()} | {
+        "/empty": 503,
+        "/gone": 503,
+        "/": 404,
+    }
     with server.connect() as client:
         assert {path: client.ask(path).status for path in expected} == expected
         with pytest.raises(http.client.IncompleteRead):

@@ -36,7 +36,13 @@ class Agent:
         self.start()
 
     def start(self):
-        flags = ["-dev", "-bind=127.0.0.1", "-client=127.0.0.1", "-config-file=consul.json", "-log-level=info"]
+        flags = [
+            "-dev",
+            "-bind=127.0.0.1",
+            "-client=127.0.0.1",
+            "-config-file=consul.json",
+            "-log-level=info",
+        ]
         self.program = Program([need("consul"), "agent", *flags], self._directory)
         self.program.wait_log("Synced node info")
 
@@ -87,7 +93,9 @@ def pids(*servers):
     return [str(pid) for server in servers for pid in server.workers()]
 
 
-def test_servers_join_reload_and_stop_under_posts_with_none_lost_or_repeated(proxy, member, services, registry):
+def test_servers_join_reload_and_stop_under_posts_with_none_lost_or_repeated(
+    proxy, member, services, registry
+):
     first = member(registry)
     server = proxy("--route", "/=api", "--registry", registry, workers=2, env=ENV)
     with Load(server, "POST") as load:
@@ -122,7 +130,9 @@ def test_a_killed_server_costs_no_get_and_leaves_the_directory(proxy, member, tm
     assert len(list(registry.iterdir())) == 1
 
 
-def test_the_default_directory_is_private_and_survives_being_cleaned(proxy, serve, launch, services, tmp_path):
+def test_the_default_directory_is_private_and_survives_being_cleaned(
+    proxy, serve, launch, services, tmp_path
+):
     env = {"TMPDIR": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path)}
     server = proxy("--route", "/=api", env=env)
     app = serve("sample:handler", "--register", "api", "--bind", "unix:app.sock", env=env)
@@ -198,7 +208,11 @@ def test_a_registry_that_hangs_errs_and_lowers_its_index_is_followed_again(proxy
     asked, steps = [], [threading.Event() for _ in range(2)]
 
     def listing(peer, index, each):
-        entry = {"Node": {"Address": "127.0.0.1"}, "Service": {"Address": "", "Port": each.port}, "Checks": []}
+        entry = {
+            "Node": {"Address": "127.0.0.1"},
+            "Service": {"Address": "", "Port": each.port},
+            "Checks": [],
+        }
         peer.answer(json.dumps([entry]).encode(), b"X-Consul-Index: %d\r\n" % index)
 
     def script(peer):

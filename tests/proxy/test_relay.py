@@ -43,11 +43,25 @@ def test_a_client_cannot_choose_the_backend(proxy, backend):
 def test_hop_by_hop_headers_and_claims_of_origin_stay_behind(proxy, backend):
     def script(peer):
         peer.request()
-        peer.answer(b"", b"Connection: x-hop\r\nX-Hop: 1\r\nKeep-Alive: 5\r\nSet-Cookie: a\r\nSet-Cookie: b\r\n")
+        peer.answer(
+            b"", b"Connection: x-hop\r\nX-Hop: 1\r\nKeep-Alive: 5\r\nSet-Cookie: a\r\nSet-Cookie: b\r\n"
+        )
 
     server = proxy(*route(origin := backend(script)))
-    claims = ["X-Forwarded-For", "X_Forwarded_For", "X-Forwarded-Host", "X-Forwarded-Port", "X-Real-IP", "Forwarded"]
-    hops = {"Connection": "x-hop, content-length, host, upgrade", "X-Hop": 1, "TE": "trailers", "Upgrade": "h2c"}
+    claims = [
+        "X-Forwarded-For",
+        "X_Forwarded_For",
+        "X-Forwarded-Host",
+        "X-Forwarded-Port",
+        "X-Real-IP",
+        "Forwarded",
+    ]
+    hops = {
+        "Connection": "x-hop, content-length, host, upgrade",
+        "X-Hop": 1,
+        "TE": "trailers",
+        "Upgrade": "h2c",
+    }
     headers = dict.fromkeys(claims, "192.0.2.1") | hops | {"X-Forwarded-Proto": "https", "X-Kept": "Yes"}
     reply = server.ask("/", "POST", headers, b"body")
     assert sorted(origin.requests[0].headers.items()) == [
@@ -89,7 +103,12 @@ def test_every_framing_of_an_answer_arrives_whole_however_it_is_split(proxy, bac
         ("GET", b"HTTP/1.1 200 OK\r\n" + closing + b"hello", 200, b"hello"),
         ("GET", b"HTTP/1.0 200\r\n\r\nhello", 200, b"hello"),
         ("GET", CHUNKED + b"2;x=y\r\nhe\r\n3\r\nllo\r\n0\r\nA: b\r\n\r\n", 200, b"hello"),
-        ("GET", b"HTTP/1.1 103 Hints\r\nLink: a\r\n\r\nHTTP/1.1 404 No\r\n" + closing + b"hello", 404, b"hello"),
+        (
+            "GET",
+            b"HTTP/1.1 103 Hints\r\nLink: a\r\n\r\nHTTP/1.1 404 No\r\n" + closing + b"hello",
+            404,
+            b"hello",
+        ),
         ("HEAD", b"HTTP/1.1 200 OK\r\n" + closing + b"stray", 200, b""),
         ("GET", b"HTTP/1.1 304 Same\r\n" + closing, 304, b""),
         ("GET", b"HTTP/1.1 200 OK\r\n" + closing + b"helloHTTP/1.1 500 Forged\r\n\r\n", 200, b"hello"),
@@ -229,7 +248,9 @@ def test_an_upgrade_among_other_tokens_is_tunnelled(proxy, backend):
 
     server = proxy(*route(origin := backend(script)))
     with server.connect() as client:
-        client.send(request_bytes(headers={"Connection": "keep-alive, Upgrade", "Upgrade": "WebSocket"}) + b"early ")
+        client.send(
+            request_bytes(headers={"Connection": "keep-alive, Upgrade", "Upgrade": "WebSocket"}) + b"early "
+        )
         response = client.begin()
         assert (response.status, response.headers["X-Accept"]) == (101, "1")
         assert client.send(b"late").file.read(13) == b"hi early late"

@@ -82,7 +82,18 @@ def test_no_reading_of_an_accepted_path_leaves_its_route(pieces, readings, count
 
 @pytest.mark.parametrize(
     "given_routes",
-    [[], ["=9001"], ["=a,b"], ["=http://a:1"], ["=a:0"], ["=:80"], ["=a:1,"], ["=fd:3"], ["/a/..=b"], ["=a", "=b"]],
+    [
+        [],
+        ["=9001"],
+        ["=a,b"],
+        ["=http://a:1"],
+        ["=a:0"],
+        ["=:80"],
+        ["=a:1,"],
+        ["=fd:3"],
+        ["/a/..=b"],
+        ["=a", "=b"],
+    ],
 )
 def test_a_mistaken_route_is_refused(given_routes):
     with pytest.raises(PreforkError, match="--route"):

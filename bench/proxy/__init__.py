@@ -1,0 +1,1 @@
+"""The proxy beside nginx and HAProxy."""
