@@ -6,7 +6,7 @@ from typing import TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
-CAPACITY = 2048
+CAPACITY = 1024
 
 
 class Memo(dict[K, V]):

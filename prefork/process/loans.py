@@ -73,15 +73,15 @@ class Lease:
         if fd >= page.counts[TOP]:
             page.counts[TOP] = fd + 1
 
-    def claim(self, fd: int) -> float:
-        """Mark `fd` DIRTY, and return the time. 0 means that the lease had lapsed, and `on_lapse` has been called."""
+    def claim(self, fd: int) -> bool:
+        """Mark `fd` DIRTY. False means that the lease had lapsed, and `on_lapse` has said whether `fd` is lost."""
         self._states[fd] = DIRTY
         now = monotonic()
         if now - self.beat <= TRUST:
             self.beat = self._times[BEAT] = now
-            return now
+            return True
         self.renew()
-        return 0.0
+        return False
 
     def renew(self) -> None:
         page = self._page

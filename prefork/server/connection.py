@@ -32,7 +32,7 @@ Address = tuple[str, int]
 READY, SERVING, FINISHING, SWITCHED, LINGERING = range(5)
 
 _READ_SIZE = 1 << 18
-_WORTH_JOINING = 1 << 17  # a larger body is cheaper to send apart from its head than to copy
+_WORTH_JOINING = 1 << 16  # a larger body is cheaper to send apart from its head than to copy
 _QUICK = BOUNDS[0]
 _CLIENT_LEFT = 499
 
@@ -69,11 +69,9 @@ class Connection(Stream):
     # Requests
 
     def on_event(self, events: int) -> None:
-        now = 0.0
         if events == READ and self.resting:
-            now = self._lease.claim(self.fd)
             # After a lapse this event is old news, and the client may have given up since.
-            if not now and (self.closed or self.poll(0) & BROKEN):
+            if not self._lease.claim(self.fd) and (self.closed or self.poll(0) & BROKEN):
                 return self.close()
             self.resting = False
         elif not (self.wake() and self.handle_other(events)):
@@ -87,7 +85,7 @@ class Connection(Stream):
         if self.phase or not data:
             self._on_more(data)
         else:
-            self._begin(data, now)
+            self._begin(data)
 
     def wake(self) -> bool:
         """Make sure that the connection is ours to touch."""
@@ -96,7 +94,7 @@ class Connection(Stream):
             self.resting = False
         return not self.closed
 
-    def _begin(self, data: bytes, now: float) -> None:
+    def _begin(self, data: bytes) -> None:
         reader = self.reader
         try:
             head = reader.head(data)
@@ -108,7 +106,7 @@ class Connection(Stream):
         lane = self.lane
         self.head = head
         self.phase = SERVING
-        self.since = now or monotonic()
+        self.since = monotonic()
         if lane.published != head.line:
             lane.publish(head.line)
         app = lane.app
@@ -197,12 +195,26 @@ class Connection(Stream):
             data, last = b"", True
         before, after = self._frame(writer, len(data), last)
         if len(data) >= _WORTH_JOINING:
-            for piece in filter(None, (before, data, after)):
-                self.send(piece)
+            self._send_together(before, data, after)
         elif data or before or after:
             self.send(b"".join((before, data, after)))
         if last:
             self._advance()
+
+    def _send_together(self, *pieces: bytes) -> None:
+        """In one call if possible: a head that travels alone wakes the client for nothing."""
+        sent = 0
+        if self.backlog is None and not self.lane.site.tls:
+            try:
+                sent = self.sock.sendmsg(pieces)
+            except OSError:
+                pass  # `send` will meet the same error, and deal with it.
+        for piece in pieces:
+            if sent <= 0 and piece:
+                self.send(piece)
+            elif 0 < sent < len(piece):
+                self.keep(memoryview(piece)[sent:])
+            sent -= len(piece)
 
     def _write_file(self, file: FileRange, last: bool) -> None:
         writer = self._writer
@@ -337,10 +349,10 @@ class Connection(Stream):
 
     def _take_pipelined(self) -> None:
         if not self.closed:
-            now = self._lease.claim(self.fd)
+            self._lease.claim(self.fd)
             self.phase = READY
             self.set_reading(len(self.reader.buffer) < MAX_HEAD)
-            self._begin(b"", now)
+            self._begin(b"")
 
     def _settle(self) -> None:
         """Rest, if no request has begun."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from prefork.log import logger
 from prefork.process import descriptors
-from prefork.process.loans import OFFER, RETURN
+from prefork.process.loans import OFFER, RETURN, TRUST
 from prefork.process.poller import EXCLUSIVE, READ
 from prefork.process.scoreboard import BACKLOG, CUTOFF
 
@@ -68,6 +68,11 @@ class Intake:
         if lane.orders[CUTOFF] and not lane.draining:
             return lane.obey_orders()
         began = monotonic()
+        first = lane.site.lanes[0]
+        if first is not lane and first.keeps_loans and began - first.lease.beat < TRUST:
+            # The first thread is getting through quick requests, and would only be slowed by sharing the GIL.
+            first.reactor.call_from_thread(first.intake.open)
+            return self.pause(TRUST)
         deadline = began + _TURN + _TURN_PER_CONNECTION * len(lane.connections)
         # Every event loop is woken, so a lighter one has heard of this too. Having let it try, insist.
         insist = lane.blocking or began - self._deferred < 4 * _STEP_ASIDE

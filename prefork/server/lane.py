@@ -4,13 +4,14 @@ It keeps a connection between requests only while that is harmless: while its ha
 is active, and it holds no more than its share. Otherwise the connection goes back to the master.
 """
 
+import math
 import os
 import socket
 import ssl
 import struct
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic, thread_time
 
 from prefork.config import Settings
@@ -63,6 +64,7 @@ class Site:
     tls: ssl.SSLContext | None
     access_log: Callable[[Connection, int, int, float], None] | None
     on_exit: Callable[[int], None]  # the app called sys.exit
+    lanes: "list[Lane]" = field(default_factory=list)
 
 
 class Lane:
@@ -99,6 +101,7 @@ class Lane:
         self._seen = (0, 0.0, thread_time())  # requests, seconds in them and CPU time, at the last review
         self._recent = (0.0, 0.0)  # requests and their cost, fading
         page.counts[THREAD], page.counts[AWAITS] = threading.get_ident(), not blocking
+        site.lanes.append(self)
         self._sweep()
 
     def open(self) -> None:
@@ -336,6 +339,13 @@ class Lane:
         self.line.flush()
         self._publish_load()
         self.check_finished()
+        if (left := self.orders[CUTOFF] - self.now) < math.inf:
+            self.reactor.call_later(left, self._cut)
+
+    def _cut(self) -> None:
+        for conn in list(self.connections.values()):
+            if not conn.resting:
+                conn.close()
 
     def check_finished(self) -> None:
         idle = not (self.connections or self.line.pending)

@@ -22,6 +22,11 @@ from prefork.server.spool import Body, Spool
 
 Environ = dict[str, Any]
 
+_PER_REQUEST = (
+    "PATH_INFO", "QUERY_STRING", "RAW_URI", "REMOTE_ADDR", "REMOTE_PORT", "REQUEST_METHOD", "REQUEST_URI",
+    "SERVER_NAME", "SERVER_PORT", "SERVER_PROTOCOL", "wsgi.input", "wsgi.url_scheme",
+)  # fmt: skip
+
 _UNSENT, _STREAMING, _ENDED, _MUTED = range(4)  # A muted response has ended, and may have no body.
 
 
@@ -145,14 +150,16 @@ class WsgiAdapter:
         settings = lane.settings
         self._app = app
         self._context = base_context()
-        self._addresses = lane.site.addresses
+        self._servers = [
+            (host, str(port)) if port else ("localhost", "80") for host, port in lane.site.addresses
+        ]
         self._allowed = {name.lower().encode() for name in settings.allow_header}
-        self._key_for_name = Memo(self._key_for).__getitem__
+        self._layouts = Memo(self._lay_out)
         self._common: Environ = {
+            **dict.fromkeys(_PER_REQUEST, ""),
             "SCRIPT_NAME": settings.root_path.encode().decode("latin-1"),
             "SERVER_SOFTWARE": "prefork",
             "wsgi.version": (1, 0),
-            "wsgi.input": None,
             "wsgi.input_terminated": True,
             "wsgi.errors": sys.stderr,
             "wsgi.file_wrapper": FileWrapper,
@@ -169,7 +176,7 @@ class WsgiAdapter:
             self._context.copy().run(self._call, conn, head, body)
 
     def _call(self, conn: Connection, head: Head, body: Body) -> None:
-        environ = (head.memo or self._describe(conn, head)).copy()
+        environ = head.memo.copy() if head.memo else self._describe(conn, head)
         environ["wsgi.input"] = BytesIO(body) if isinstance(body, bytes) else body
         if head.has_body:
             environ["CONTENT_LENGTH"] = str(len(body) if isinstance(body, bytes) else body.size)
@@ -194,30 +201,35 @@ class WsgiAdapter:
                 body.close()
 
     def _describe(self, conn: Connection, head: Head) -> Environ:
+        """What a head or its fields come to is kept only once they have come twice, as most never do."""
         fields = head.fields
-        if fields.memo is None:
-            fields.memo = self._describe_fields(conn, head)
-        environ: Environ = fields.memo.copy()
+        if fields.memo:
+            environ: Environ = fields.memo.copy()
+        else:
+            blank, keys, hides = self._layouts[tuple(fields.by_name)]
+            environ = blank.copy()
+            environ.update(zip(keys, b"\n".join(fields.by_name.values()).decode("latin-1").split("\n")))  # noqa: B905
+            if hides:
+                del environ[""]
+            client, environ["wsgi.url_scheme"] = origin(conn, fields)
+            if client:
+                environ["REMOTE_ADDR"], environ["REMOTE_PORT"] = client[0], str(client[1])
+            environ["SERVER_NAME"], environ["SERVER_PORT"] = self._servers[conn.listener]
+            fields.memo = False if fields.memo is None else environ.copy()
+        target = environ["RAW_URI"] = environ["REQUEST_URI"] = head.target.decode("latin-1")
+        path, _, environ["QUERY_STRING"] = target.partition("?")
+        environ["PATH_INFO"] = head.path("latin-1") if "%" in path else path
         environ["REQUEST_METHOD"] = head.method
-        environ["PATH_INFO"] = head.path("latin-1")
-        environ["QUERY_STRING"] = head.query.decode("latin-1")
-        environ["RAW_URI"] = environ["REQUEST_URI"] = head.target.decode("latin-1")
         environ["SERVER_PROTOCOL"] = "HTTP/1.1" if head.version == "1.1" else "HTTP/1.0"
-        head.memo = environ
+        head.memo = False if head.memo is None else environ.copy()
         return environ
 
-    def _describe_fields(self, conn: Connection, head: Head) -> Environ:
-        environ, by_name = self._common.copy(), head.fields.by_name
-        values = b"\n".join(by_name.values()).decode("latin-1").split("\n")
-        environ.update(zip(map(self._key_for_name, by_name), values, strict=False))
-        environ.pop("", None)
-        client, environ["wsgi.url_scheme"] = origin(conn, head.fields)
-        host, port = self._addresses[conn.listener]
-        environ["SERVER_NAME"], environ["SERVER_PORT"] = (host, str(port)) if port else ("localhost", "80")
-        environ["REMOTE_ADDR"], environ["REMOTE_PORT"] = (client[0], str(client[1])) if client else ("", "")
-        return environ
+    def _lay_out(self, names: tuple[bytes, ...]) -> tuple[tuple[Environ, list[str], bool], bool]:
+        """An environ with a place for each of these headers, their keys, and whether any must be hidden."""
+        keys = [*map(self._key_for, names)]
+        return (self._common | dict.fromkeys(keys), keys, "" in keys), sum(map(len, names)) < 1024
 
-    def _key_for(self, name: bytes) -> tuple[str, bool]:
+    def _key_for(self, name: bytes) -> str:
         """The key is empty for a header that the app must not see."""
         key = name.decode().upper().replace("-", "_")
         # X_User would pass for the X-User that a proxy in front vouches for. The body is no longer chunked.
@@ -225,4 +237,4 @@ class WsgiAdapter:
             key = ""
         elif name not in (b"content-type", b"content-length"):
             key = "HTTP_" + key
-        return key, len(name) < 64
+        return key

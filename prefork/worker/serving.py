@@ -26,8 +26,6 @@ _tls: ssl.SSLContext | None = None
 def prepare(settings: Settings) -> None:
     """Runs in the template while it may still be root, so the key need not be readable by --user."""
     global _tls
-    # glibc maps and unmaps each block of 128K or more, until it has freed one: then it keeps blocks up to that size.
-    bytes(8 << 20)
     _tls = _tls or tls.make_context(settings)
     if settings.static:
         from prefork.server import static
@@ -93,13 +91,11 @@ def serve_blocking(
 ) -> None:
     """With one lane it runs in the main thread. With more, the main thread only listens to the master."""
     reactor = Reactor()
-    lanes: list[Lane] = []
     count = len(site.board.lanes)
 
     def add_lane(index: int, own: Reactor) -> None:
         lane = Lane(site, index, own, blocking)
         lane.app = make_app(lane)
-        lanes.append(lane)
 
     def run_thread(index: int) -> None:
         try:
@@ -127,7 +123,7 @@ def serve_blocking(
         for index in range(count):
             threading.Thread(target=run_thread, args=(index,), name=f"prefork-{index}", daemon=True).start()
             created.acquire()
-    start(runtime, reactor, lanes, fail)
+    start(runtime, reactor, site.lanes, fail)
     reactor.run()
 
 
