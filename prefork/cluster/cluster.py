@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
+from functools import partial
 from inspect import iscoroutinefunction
 from time import monotonic
 from typing import Any, NamedTuple, Self
@@ -15,8 +16,8 @@ from prefork.cluster.worker import Worker, check_timeout
 from prefork.config.values import MAX_WORKERS
 from prefork.errors import PreforkError
 from prefork.events import Emitter, Listener
-from prefork.process import letters
-from prefork.process.channel import MASTER, Message
+from prefork.log import logger
+from prefork.process.channel import MASTER, Message, codec
 from prefork.process.system import ExitStatus
 from prefork.supervisor.children import Child
 from prefork.supervisor.master import Master
@@ -79,7 +80,6 @@ class Cluster(Emitter):
         self._paused = self._in_background = False
         supervisor.on("fork", self._on_fork)
         supervisor.on("online", self._on_online)
-        supervisor.on("op:letter", self._on_letter)
         supervisor.on("op:disconnect", self._on_disconnect_request)
         supervisor.on("disconnect", self._on_disconnect)
         supervisor.on("ready", self._on_ready)
@@ -116,7 +116,6 @@ class Cluster(Emitter):
                 raise PreforkError(f"{name!r} cannot be set to {value!r} in the environment.")
         policy = self._supervisor.policy
         worker = self._worker(next(policy.ids))
-        self._post.open(worker.id)
 
         def add() -> None:
             self._paused = False
@@ -253,9 +252,8 @@ class Cluster(Emitter):
         super()._add(event, _plain(listener))
 
     def _worker(self, worker_id: int) -> Worker:
-        return self._workers.setdefault(
-            worker_id, Worker(worker_id, self._supervisor, self._agenda, self._post)
-        )
+        new = Worker(worker_id, self._supervisor, self._agenda, self._post.open(worker_id))
+        return self._workers.setdefault(worker_id, new)
 
     def _forget(self, worker: Worker) -> None:
         worker._connected, worker._dead = False, True
@@ -270,7 +268,9 @@ class Cluster(Emitter):
 
     def _on_fork(self, child: Child) -> None:
         if not child.record.pool.auxiliary:
-            self._worker(child.id)._child = child
+            worker = self._worker(child.id)
+            worker._child = child
+            child.link.on_letter = partial(self._on_letter, worker, child)
 
     def _on_online(self, child: Child) -> None:
         if worker := self._workers.get(child.id):
@@ -284,12 +284,16 @@ class Cluster(Emitter):
                 self._tell("listening", worker, address)
             self._tell("ready", worker)
 
-    def _on_letter(self, child: Child, letter: Message) -> None:
+    def _on_letter(self, worker: Worker, child: Child, letter: Message) -> None:
         if letter["to"] != MASTER:
             return self._post.relay(child, letter)
-        if worker := self._workers.get(child.id):
-            message = letters.decode(letter["body"])
+        try:
+            message = codec.decode(letter["body"])
+        except ValueError as error:
+            return logger.error("A message from worker %d is not JSON: %s.", worker.id, error)
+        if worker._listeners["message"]:
             worker._emit("message", message)
+        if self._listeners["message"]:
             self._emit("message", worker, message)
 
     def _on_disconnect_request(self, child: Child, _message: Message) -> None:
@@ -318,7 +322,7 @@ class Cluster(Emitter):
 
     def _end_reloads(self, number: int, failure: str | None) -> None:
         for outcome, awaited in list(self._reloads.items()):
-            if awaited <= number and self._reloads.pop(outcome, None):
+            if awaited <= number and self._reloads.pop(outcome, 0):
                 if failure:
                     outcome.set_exception(PreforkError(failure))
                 else:

@@ -5,15 +5,15 @@ another is taken even past the limit, and the sender is told, in shared memory, 
 """
 
 import threading
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
 from prefork.errors import PreforkError
 from prefork.log import logger
-from prefork.process import letters
-from prefork.process.channel import EVERYONE, Message, frame
+from prefork.process.channel import EVERYONE, MAX_UNREAD, Message, codec, frame, too_much_unread
+from prefork.process.reactor import Callback
+from prefork.process.scoreboard import FLOODED
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
 
@@ -22,16 +22,51 @@ _WORTH_JOINING = 1 << 18  # up to this many bytes, copying letters together cost
 
 
 class Mailbox:
-    def __init__(self, worker_id: int) -> None:
+    """`put` and `send` may be called from any thread. `defer` runs a function later in the loop's turn."""
+
+    def __init__(self, worker_id: int, defer: Callable[[Callback], None]) -> None:
         self.id = worker_id
         self.child: Child | None = None
-        self.subscribed = False
-        self.frames: list[bytes] = []
-        self.size = 0
+        self.subscribed = self.closed = False
+        self._defer = defer
+        self._frames: list[bytes] = []
+        self._size = 0
+        self._due = False
+        self._lock = threading.RLock()  # A signal handler may send in the middle of a send.
 
     @property
     def unread(self) -> int:
-        return self.size + (self.child.link.channel.unsent if self.child else 0)
+        return self._size + (self.child.link.channel.unsent if self.child else 0)
+
+    def send(self, message: Any) -> None:
+        if self.closed:
+            raise PreforkError(f"The message was not sent: worker {self.id} has disconnected.")
+        data = frame(codec.encode(message), self.id)
+        if self.unread + len(data) > MAX_UNREAD:
+            raise too_much_unread(self.id)
+        self.put(data)
+
+    def put(self, data: bytes) -> None:
+        with self._lock:
+            self._frames.append(data)
+            self._size += len(data)
+            if self.subscribed and not self._due:
+                self._due = True
+                self._defer(self.flush)
+
+    def flush(self) -> None:
+        """All that one turn of the loop has for the worker goes in one write."""
+        assert self.child
+        with self._lock:
+            frames, size = self._frames, self._size
+            self._frames, self._size, self._due = [], 0, False
+            if size <= _WORTH_JOINING:
+                return self.child.link.send_frames(b"".join(frames))
+            for data in frames:
+                self.child.link.send_frames(data)
+
+    def close(self) -> None:
+        self.closed, self.subscribed, self._frames, self._size = True, False, [], 0
 
     @property
     def hears_broadcasts(self) -> bool:
@@ -43,34 +78,33 @@ class Mailbox:
 
 
 class Post:
-    """`open`, `send` and `broadcast` may be called from any thread."""
+    """`open` and `broadcast` may be called from any thread."""
 
     def __init__(self, supervisor: Supervisor) -> None:
         self.loop_thread: int | None = None
         self._supervisor = supervisor
         self._boxes: dict[int, Mailbox] = {}
-        self._due: set[Mailbox] = set()
-        self._lock = threading.RLock()
         supervisor.on("fork", self._on_fork)
         supervisor.on("op:subscribe", self._on_subscribe)
         supervisor.on("disconnect", lambda child: self.close(child.id))
 
     def open(self, worker_id: int) -> Mailbox:
-        return self._boxes.setdefault(worker_id, Mailbox(worker_id))
+        return self._boxes.setdefault(worker_id, Mailbox(worker_id, self._defer))
 
     def close(self, worker_id: int) -> None:
-        self._boxes.pop(worker_id, None)
-
-    def send(self, worker_id: int, message: Any) -> None:
-        if not (box := self._boxes.get(worker_id)):
-            raise PreforkError(f"The message was not sent: worker {worker_id} has disconnected.")
-        self._accept((box,), frame(letters.encode(message), worker_id))
+        if box := self._boxes.pop(worker_id, None):
+            box.close()
 
     def broadcast(self, message: Any) -> None:
         for slot in list(self._supervisor.policy.slots):
             if first := slot.reserved_id:  # Its first worker is yet to be forked.
                 self.open(first)
-        self._accept(self._audience(), frame(letters.encode(message), EVERYONE))
+        boxes, data = self._audience(), frame(codec.encode(message), EVERYONE)
+        for box in boxes:
+            if box.unread + len(data) > MAX_UNREAD:
+                raise too_much_unread(box.id)
+        for box in boxes:
+            box.put(data)
 
     def relay(self, sender: Child, letter: Message) -> None:
         if (to := letter["to"]) == EVERYONE:
@@ -81,56 +115,33 @@ class Post:
             return logger.warning(
                 "A message from worker %d is dropped: there is no worker %d.", sender.id, to
             )
-        self._put(boxes, frame(letter["body"], to))
+        data = frame(letter["body"], to)
         for box in boxes:
-            if box.unread > letters.MAX_UNREAD:
+            box.put(data)
+            if box.unread > MAX_UNREAD:
                 self._hold_back(sender, box, to == EVERYONE)
 
     def _audience(self) -> list[Mailbox]:
         return [box for box in list(self._boxes.values()) if box.hears_broadcasts]
 
-    def _accept(self, boxes: Sequence[Mailbox], data: bytes) -> None:
-        for box in boxes:
-            if box.unread + len(data) > letters.MAX_UNREAD:
-                raise letters.unread(box.id)
-        self._put(boxes, data)
-
-    def _put(self, boxes: Sequence[Mailbox], data: bytes) -> None:
-        with self._lock:
-            for box in boxes:
-                box.frames.append(data)
-                box.size += len(data)
-                if box.subscribed and box not in self._due:
-                    self._schedule(box)
-
-    def _schedule(self, box: Mailbox) -> None:
-        """All that one turn of the loop has for a worker goes in one write."""
-        self._due.add(box)
-        reactor = self._supervisor.reactor
-        call = reactor.call_soon if threading.get_ident() == self.loop_thread else reactor.call_from_thread
-        call(partial(self._flush, box))
-
-    def _flush(self, box: Mailbox) -> None:
-        assert box.child
-        with self._lock:
-            self._due.discard(box)
-            frames, box.frames = box.frames, []
-            for data in [b"".join(frames)] if box.size <= _WORTH_JOINING else frames:
-                box.child.link.send_frames(data)
-            box.size = 0
+    def _defer(self, callback: Callback) -> None:
+        if threading.get_ident() == self.loop_thread:
+            self._supervisor.reactor.call_soon(callback)
+        else:
+            self._supervisor.reactor.call_from_thread(callback)
 
     def _hold_back(self, sender: Child, box: Mailbox, broadcasting: bool) -> None:
         def recheck() -> None:
             if sender.id not in self._supervisor.children:
                 return
             counts = box.id in self._boxes and (box.hears_broadcasts or not broadcasting)
-            if counts and box.unread > letters.MAX_UNREAD:
+            if counts and box.unread > MAX_UNREAD:
                 self._supervisor.reactor.call_later(_RECHECK, recheck)
             else:
-                sender.board.orders[letters.CROWDED] = 0
+                sender.board.orders[FLOODED] = 0
 
-        if not sender.board.orders[letters.CROWDED]:
-            sender.board.orders[letters.CROWDED] = box.id
+        if not sender.board.orders[FLOODED]:
+            sender.board.orders[FLOODED] = box.id
             recheck()
 
     def _on_fork(self, child: Child) -> None:
@@ -139,5 +150,4 @@ class Post:
     def _on_subscribe(self, child: Child, _message: Message) -> None:
         box = self._boxes[child.id]
         box.subscribed = True
-        if box.frames:
-            self._flush(box)
+        box.flush()

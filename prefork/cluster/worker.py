@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any
 
 from prefork.cluster.agenda import Agenda
-from prefork.cluster.post import Post
+from prefork.cluster.post import Mailbox
 from prefork.errors import PreforkError
 from prefork.events import Emitter
 from prefork.process.scoreboard import DOOMED
@@ -22,12 +22,12 @@ class Worker(Emitter):
 
     EVENTS = ("fork", "online", "listening", "ready", "message", "disconnect", "exit")
 
-    def __init__(self, worker_id: int, supervisor: Supervisor, agenda: Agenda, post: Post) -> None:
+    def __init__(self, worker_id: int, supervisor: Supervisor, agenda: Agenda, mailbox: Mailbox) -> None:
         super().__init__()
         self.id = worker_id
         self._supervisor = supervisor
         self._agenda = agenda
-        self._post = post
+        self._mailbox = mailbox
         self._child: Child | None = None
         self._waiting: list[Callable[[Child], object]] | None = []  # requests, until there is a process
         self._connected = True
@@ -71,7 +71,7 @@ class Worker(Emitter):
 
     def send(self, message: Any) -> None:
         """Send a JSON message. It never waits, and raises PreforkError if too much is unread."""
-        self._post.send(self.id, message)
+        self._mailbox.send(message)
 
     def disconnect(self, timeout: float | None = None) -> None:
         """Let it finish its work and exit, with no replacement. It is killed after `timeout` seconds."""

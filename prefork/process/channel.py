@@ -12,6 +12,7 @@ import socket
 import struct
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from prefork.errors import PreforkError
@@ -24,11 +25,13 @@ Message = dict[str, Any]
 # Raise it when a master could no longer drive a template of this version, or the other way round.
 PROTOCOL = 1
 MAX_MESSAGE = 64 << 20
+MAX_UNREAD = 128 << 20  # of letters that the master keeps for one worker
 # Addressees, beside workers' ids
 MASTER = -1
 EVERYONE = -2
 _READ_SIZE = 120 << 10  # from 128K on, malloc would map and unmap the buffer for each read
 _HEADER = struct.Struct("=IHq")
+_HEADER_SIZE = _HEADER.size
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -38,6 +41,32 @@ def frame(body: bytes, to: int = 0, fd_count: int = 0) -> bytes:
     return _HEADER.pack(len(body), fd_count, to) + body
 
 
+def too_much_unread(worker_id: int) -> PreforkError:
+    return PreforkError(
+        f"The message was not sent: worker {worker_id} has yet to read earlier ones, and the limit on those is "
+        f"{MAX_UNREAD >> 20}M. It is busy, or has no 'message' listener."
+    )
+
+
+class Codec:
+    """`letters.encode` and `letters.decode`, imported when one is first used."""
+
+    @cached_property
+    def encode(self) -> Callable[[Any], bytes]:
+        from prefork.process.letters import encode
+
+        return encode
+
+    @cached_property
+    def decode(self) -> Callable[[bytes], Any]:
+        from prefork.process.letters import decode
+
+        return decode
+
+
+codec = Codec()
+
+
 class Channel:
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
@@ -45,7 +74,8 @@ class Channel:
         self.ended = False  # the other side has gone, or has stopped making sense
         self.unsent = 0  # bytes
         self._outgoing: deque[tuple[memoryview, Sequence[int]]] = deque()
-        self._incoming = bytearray()
+        self._pieces: list[bytes] = []  # of a frame that has yet to arrive whole
+        self._missing = 0  # bytes, before they are worth another look
         self._fds: list[int] = []
 
     def fileno(self) -> int:
@@ -56,8 +86,15 @@ class Channel:
         self.send_frames(frame(_encode(message).encode(), fd_count=len(fds)), fds)
 
     def send_frames(self, data: bytes, fds: Sequence[int] = ()) -> None:
-        self._outgoing.append((memoryview(data), fds))
-        self.unsent += len(data)
+        sent = 0
+        if not (self.unsent or fds):
+            try:
+                if (sent := self.sock.send(data)) == len(data):
+                    return
+            except OSError:
+                pass  # `flush` knows what each error means.
+        self._outgoing.append((memoryview(data)[sent:], fds))
+        self.unsent += len(data) - sent
         if len(self._outgoing) == 1:
             self.flush()
 
@@ -87,36 +124,47 @@ class Channel:
             return []
         except OSError:
             data, ancillary = b"", []
-        self.ended |= not data
-        self._fds += descriptors.unpack(ancillary)
-        self._incoming += data
+        if not data:
+            self.ended = True
+        if ancillary:
+            self._fds += descriptors.unpack(ancillary)
+        if self._pieces:
+            self._pieces.append(data)
+            self._missing -= len(data)
+            if self._missing > 0:
+                return []
+            data, self._pieces = b"".join(self._pieces), []
+        return self._parse(data)
+
+    def _parse(self, data: bytes) -> list[Message]:
         messages: list[Message] = []
+        start, have = 0, len(data)
         try:
-            del self._incoming[: self._parse(messages)]
+            while start < have:
+                end = body = start + _HEADER_SIZE
+                if body <= have:
+                    size, fd_count, to = _HEADER.unpack_from(data, start)
+                    if size > MAX_MESSAGE:
+                        raise ValueError("frame too large")
+                    end += size
+                if end > have:
+                    self._pieces, self._missing = [data[start:]], end - have
+                    break
+                if to:
+                    messages.append({"op": "letter", "to": to, "body": data[body:end]})
+                else:
+                    messages.append(self._decode(data[body:end], fd_count))
+                start = end
         except (ValueError, RecursionError):
-            self._incoming.clear()
             self.ended = True
         return messages
 
-    def _parse(self, messages: list[Message]) -> int:
-        """Add each whole frame to `messages`, and say how many bytes they took."""
-        incoming, start = self._incoming, 0
-        while (body := start + _HEADER.size) <= len(incoming):
-            size, fd_count, to = _HEADER.unpack_from(incoming, start)
-            if size > MAX_MESSAGE:
-                raise ValueError("frame too large")
-            if (end := body + size) > len(incoming):
-                break
-            if to:
-                messages.append({"op": "letter", "to": to, "body": incoming[body:end]})
-            else:
-                messages.append(self._decode(incoming[body:end], fd_count))
-            start = end
-        return start
-
-    def _decode(self, body: bytearray, fd_count: int) -> Message:
+    def _decode(self, body: bytes, fd_count: int) -> Message:
         message = json.loads(body)
-        if not (isinstance(message, dict) and isinstance(message.get("op"), str)):
+        if (
+            not (isinstance(message, dict) and isinstance(message.get("op"), str))
+            or message["op"] == "letter"
+        ):
             raise ValueError("not a message")
         if fd_count:
             message["fds"], self._fds = self._fds[:fd_count], self._fds[fd_count:]
@@ -163,6 +211,7 @@ class Link:
         self._on_message = on_message
         self._on_end = on_end
         self._mask = 0
+        self.on_letter = on_message  # replace it to give letters a shorter way
 
     def start(self) -> None:
         """Begin to read. Until then, what the other side sends waits in the socket."""
@@ -180,7 +229,8 @@ class Link:
     def send_frames(self, data: bytes) -> None:
         if not self.closed:
             self.channel.send_frames(data)
-            self._update_watch()
+            if self.channel.unsent:
+                self._update_watch()
 
     def finish(self) -> None:
         """Deliver what a peer that is known to be dead had sent, then end."""
@@ -199,18 +249,20 @@ class Link:
     def _on_event(self, events: int) -> None:
         if events & WRITE:
             self.channel.flush()
+            self._update_watch()
         self._deliver()
         if self.channel.ended:
             self.finish()
-        else:
-            self._update_watch()
 
     def _deliver(self) -> None:
         for message in self.channel.receive():
-            self._on_message(message)
+            if message["op"] == "letter":
+                self.on_letter(message)
+            else:
+                self._on_message(message)
 
     def _update_watch(self) -> None:
         mask = READ | WRITE if self.channel.unsent else READ
-        if self._mask and mask != self._mask:
+        if self._mask and mask != self._mask and not self.closed:
             self._mask = mask
             self._reactor.watch(self.channel.fileno(), mask, self._on_event)

@@ -1,36 +1,31 @@
-"""The users' own messages, as JSON. orjson is imported on first use, so a server that sends none starts sooner."""
+"""The users' own messages, as JSON. Import this on first use, so that a server which sends none starts sooner."""
 
 import json
+import marshal
+import re
 from typing import Any
 
-from prefork.errors import PreforkError
+import orjson
 
-MAX_UNREAD = 128 << 20  # what the master keeps for one worker
-# In Scoreboard.orders: the id of a worker that this one's letters have filled up, or 0.
-CROWDED = 7
+_ONLY_JSON = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
+# As marshal writes a float whose exponent is all ones: after its tag, or after the tag for a shared object.
+_LONE, _SHARED = (re.compile(tag + rb"(?s:.{6})[\xf0-\xff][\x7f\xff]").search for tag in (b"g", b"\xe7"))
 
-_check_numbers = json.JSONEncoder(allow_nan=False, check_circular=False, skipkeys=True, default=str).encode
+decode = orjson.loads
 
 
 def encode(message: Any) -> bytes:
     """Raises TypeError or ValueError, as `json.dumps` does, for what JSON cannot hold."""
-    import orjson
-
-    only_json = orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
-    body = orjson.dumps(message, None, only_json)
-    if b"null" in body:  # which is also what orjson makes of NaN and infinity, without a word
-        _check_numbers(message)
+    body = orjson.dumps(message, None, _ONLY_JSON)
+    # orjson writes NaN and infinity as null, without a word. The standard encoder objects, but is six times slower.
+    if body.find(b"null") >= 0 and not _surely_finite(message):
+        json.dumps(message, allow_nan=False, skipkeys=True, default=str)
     return body
 
 
-def decode(body: bytes) -> Any:
-    import orjson
-
-    return orjson.loads(body)
-
-
-def unread(worker_id: int) -> PreforkError:
-    return PreforkError(
-        f"The message was not sent: worker {worker_id} has yet to read earlier ones, and the limit on those is "
-        f"{MAX_UNREAD >> 20}M. It is busy, or has no 'message' listener."
-    )
+def _surely_finite(message: Any) -> bool:
+    try:
+        image = marshal.dumps(message)
+    except ValueError:  # It holds a subclass, such as a defaultdict.
+        return False
+    return not (_LONE(image) or _SHARED(image))

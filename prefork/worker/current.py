@@ -1,16 +1,20 @@
 """The worker that this process is, as the user's code sees it."""
 
 import inspect
+import math
 import threading
 from collections.abc import Awaitable
+from time import monotonic
 from typing import Any
 
 from prefork.errors import PreforkError
 from prefork.events import Emitter, Listener
 from prefork.log import logger
-from prefork.process import letters
-from prefork.process.channel import EVERYONE, MASTER, Message, frame
+from prefork.process.channel import EVERYONE, MASTER, Message, codec, frame, too_much_unread
+from prefork.process.scoreboard import CUTOFF, FLOODED
 from prefork.worker import runtime
+
+_LOOK_AGAIN = 0.1  # for when the thread that waits is the one that would hear the master
 
 
 class CurrentWorker(Emitter):
@@ -41,11 +45,14 @@ class CurrentWorker(Emitter):
     @property
     def draining(self) -> bool:
         """Whether this worker has been told to finish what it is doing, and exit."""
-        return self._drained.is_set()
+        return self._drained.is_set() or self._runtime.board.orders[CUTOFF] > 0
 
     def wait(self, timeout: float | None = None) -> bool:
         """Sleep until told to drain, or for `timeout` seconds. Returns `draining`."""
-        return self._drained.wait(timeout)
+        end = math.inf if timeout is None else monotonic() + timeout
+        while not self.draining and (left := end - monotonic()) > 0:
+            self._drained.wait(min(left, _LOOK_AGAIN))
+        return self.draining
 
     def send(self, message: Any, to: int | None = None) -> None:
         """Send a JSON message to the master, or to the worker whose id is `to`."""
@@ -66,25 +73,25 @@ class CurrentWorker(Emitter):
         running = self._runtime
         if not running.connected:
             raise PreforkError("The message was not sent: the master has gone, or this is a worker's child.")
-        if to != MASTER and (full := int(running.board.orders[letters.CROWDED])) and to in (full, EVERYONE):
-            raise letters.unread(full)
-        running.send_frames(frame(letters.encode(message), to))
+        if to != MASTER and (full := int(running.board.orders[FLOODED])) and to in (full, EVERYONE):
+            raise too_much_unread(full)
+        running.send_frames(frame(codec.encode(message), to))
 
     def _add(self, event: str, listener: Listener) -> None:
         first = not self._listeners[event]
         super()._add(event, listener)
         if event == "message" and first:
             self._runtime.send({"op": "subscribe"})  # The master has kept our letters until now.
-        elif event == "drain" and self.draining:
+        elif event == "drain" and self._drained.is_set():
             self._call(listener)
 
     def _on_letter(self, letter: Message) -> None:
-        message = letters.decode(letter["body"])
+        message = codec.decode(letter["body"])
         for listener in self._listeners["message"]:
             self._call(listener, message)
 
     def _on_drain(self, _order: Message) -> None:
-        if not self.draining:
+        if not self._drained.is_set():
             self._drained.set()
             for listener in self._listeners["drain"]:
                 self._call(listener)

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Awaitable, Callable
 
 from prefork.errors import PreforkError
-from prefork.process.reactor import Reactor
+from prefork.process.reactor import Callback, Reactor
+from prefork.process.scoreboard import CUTOFF
 from prefork.worker.runtime import Runtime
 
 
@@ -25,24 +26,27 @@ def run(runtime: Runtime) -> None:
         _run_beside_thread(runtime, function)
 
 
-def _report_ready(runtime: Runtime, reactor: Reactor, on_answer: Callable[[], object]) -> None:
+def _report_ready(runtime: Runtime, reactor: Reactor, on_answer: Callback, on_drain: Callback) -> None:
     """The master answers with "go", or with "drain" if it has changed its mind."""
     runtime.on("go", lambda _: on_answer())
     runtime.on("drain", lambda _: on_answer())
+    runtime.on("drain", lambda _: on_drain())
     runtime.catch_term()
     runtime.ready(reactor)
 
 
 def _run_beside_thread(runtime: Runtime, function: Callable[[], object]) -> None:
-    reactor, answered = Reactor(), threading.Event()
-    _report_ready(runtime, reactor, answered.set)
+    reactor, answered, drained = Reactor(), threading.Event(), threading.Event()
+    _report_ready(runtime, reactor, answered.set, drained.set)
     listening = threading.Thread(target=reactor.run, name="prefork-listeners", daemon=True)
     listening.start()
     answered.wait()
     if not runtime.draining:
         function()
+    if runtime.board.orders[CUTOFF]:
+        drained.wait()  # The function may have seen the order before its listeners have heard it.
     reactor.call_from_thread(reactor.stop)
-    listening.join()  # The listener that ended the function may have more to do.
+    listening.join()
 
 
 def _run_on_loop(runtime: Runtime, function: Callable[[], Awaitable[object]]) -> None:
@@ -53,10 +57,12 @@ def _run_on_loop(runtime: Runtime, function: Callable[[], Awaitable[object]]) ->
     from prefork.server.aio.reactor import NestedReactor
 
     async def main() -> None:
-        answered = asyncio.Event()
-        _report_ready(runtime, NestedReactor(asyncio.get_running_loop()), answered.set)
+        answered, drained = asyncio.Event(), asyncio.Event()
+        _report_ready(runtime, NestedReactor(asyncio.get_running_loop()), answered.set, drained.set)
         await answered.wait()
         if not runtime.draining:
             await function()
+        if runtime.board.orders[CUTOFF]:
+            await drained.wait()
 
     uvloop.run(main())

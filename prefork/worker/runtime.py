@@ -41,12 +41,14 @@ class Runtime:
         self.pid = os.getpid()
         self.exit_code = 0  # negative to die by that signal
         self.started = self.draining = False
+        self.connected = True  # until the master dies; never in a process that the app has forked
+        os.register_at_fork(after_in_child=lambda: setattr(self, "connected", False))
         self.reactor: Reactor | None = None
         self.board = Scoreboard(fds["board"], order["lanes"], order["capacity"])
         self.log = log.configure(order["name"], settings.log_format, settings.log_level)
         self._channel = Channel(socket.socket(fileno=fds["channel"]))
         self._sending = threading.RLock()
-        self._listeners: dict[str, list[Callable[[Message], object]]] = defaultdict(list)
+        self._listeners: dict[str, tuple[Callable[[Message], object], ...]] = defaultdict(tuple)
 
     def load(self) -> Any:
         """The object that this worker's pool was told to run."""
@@ -54,7 +56,7 @@ class Runtime:
 
     def on(self, op: str, listener: Callable[[Message], object]) -> None:
         """Hear the master's messages of one kind, on the reactor. "go" comes once; "drain" may come twice."""
-        self._listeners[op].append(listener)
+        self._listeners[op] += (listener,)
 
     def send(self, message: Message, fds: tuple[int, ...] = ()) -> None:
         """Send to the master, from any thread. The master always reads, so this waits only for the copying."""
@@ -65,12 +67,8 @@ class Runtime:
     def send_frames(self, data: bytes) -> None:
         with self._sending:
             self._channel.send_frames(data)
-            self._channel.wait_sent()
-
-    @property
-    def connected(self) -> bool:
-        """Not once the master has died, nor in a process that the app has forked."""
-        return not self._channel.ended and os.getpid() == self.pid
+            if self._channel.unsent:
+                self._channel.wait_sent()
 
     def ready(self, reactor: Reactor) -> None:
         """Say that the app has loaded, and from now on listen to the master on `reactor`."""
@@ -99,13 +97,15 @@ class Runtime:
         assert self.reactor
         messages = self._channel.receive()
         if self._channel.ended:  # The master has died.
+            self.connected = False
             self.reactor.unwatch(self._channel.fileno())
             self.board.orders[FINAL] = 1
             self.board.orders[CUTOFF] = monotonic() + 0.8 * self.settings.graceful_timeout
             messages.append({"op": "drain"})
         for message in messages:
-            self.draining |= message["op"] == "drain"
-            for listener in list(self._listeners[message["op"]]):
+            if (op := message["op"]) == "drain":
+                self.draining = True
+            for listener in self._listeners[op]:
                 listener(message)
 
 

@@ -1,0 +1,1 @@
+"""Messages between a master and its worker, beside Node's cluster module."""
