@@ -7,11 +7,18 @@ They queue here, and the loop carries them out in order.
 import math
 from collections import deque
 from collections.abc import Callable
+from inspect import iscoroutinefunction
 from time import monotonic
 
 from prefork.errors import PreforkError
+from prefork.events import Emitter, Listener
 from prefork.log import logger
 from prefork.process.reactor import Callback, Cancellable, Reactor
+
+
+class MasterEmitter(Emitter):
+    def _add(self, event: str, listener: Listener) -> None:
+        super()._add(event, _plain(listener))
 
 
 class Agenda:
@@ -42,7 +49,7 @@ class Timer:
         self.repeats = repeats
         self._agenda = agenda
         self._seconds = seconds
-        self._function = function
+        self._function = _plain(function)
         self._cancelled = False
         self._pending: Cancellable | None = None
         agenda.add(lambda: self._arm(monotonic() + seconds))
@@ -71,3 +78,9 @@ class Timer:
         else:
             self._disarm()
         self._agenda.carry_out()
+
+
+def _plain(function: Listener) -> Listener:
+    if iscoroutinefunction(function):
+        raise PreforkError("The master has no event loop, so its listeners and timers cannot be `async def`.")
+    return function

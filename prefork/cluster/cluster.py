@@ -6,16 +6,14 @@ import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from functools import partial
-from inspect import iscoroutinefunction
 from time import monotonic
 from typing import Any, NamedTuple, Self
 
-from prefork.cluster.agenda import Agenda, Timer
+from prefork.cluster.agenda import Agenda, MasterEmitter, Timer
 from prefork.cluster.post import Post
 from prefork.cluster.worker import Worker, check_timeout
 from prefork.config.values import MAX_WORKERS
 from prefork.errors import PreforkError
-from prefork.events import Emitter, Listener
 from prefork.log import logger
 from prefork.process.channel import MASTER, Message, codec
 from prefork.process.system import ExitStatus
@@ -36,7 +34,7 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-class Cluster(Emitter):
+class Cluster(MasterEmitter):
     """Workers that serve `app`, call `run`, run the queue `jobs`, or proxy for each `route`.
 
     The other keywords are the settings of the command line, as in `max_requests=1000`. Every method may be called
@@ -175,11 +173,11 @@ class Cluster(Emitter):
 
     def after(self, seconds: float, function: Callable[[], object]) -> Timer:
         """Call `function` once. The master stays for it, even with no worker left."""
-        return Timer(self._agenda, seconds, _plain(function), repeats=False)
+        return Timer(self._agenda, seconds, function, repeats=False)
 
     def every(self, seconds: float, function: Callable[[], object]) -> Timer:
         """Call `function` again and again."""
-        return Timer(self._agenda, seconds, _plain(function), repeats=True)
+        return Timer(self._agenda, seconds, function, repeats=True)
 
     # Running
 
@@ -200,6 +198,8 @@ class Cluster(Emitter):
 
     def wait(self, timeout: float | None = None) -> None:
         """After `start`, wait as `run` does. Raises TimeoutError after `timeout` seconds."""
+        if not self._claim.locked():
+            raise PreforkError("This cluster has not been started. Call `start` first, or `run` alone.")
         self._in_background = False
         self._agenda.add(self._settle)
         self._ended.result(timeout)
@@ -247,9 +247,6 @@ class Cluster(Emitter):
                 self._forget(worker)
 
     # Events
-
-    def _add(self, event: str, listener: Listener) -> None:
-        super()._add(event, _plain(listener))
 
     def _worker(self, worker_id: int) -> Worker:
         new = Worker(worker_id, self._supervisor, self._agenda, self._post.open(worker_id))
@@ -334,6 +331,13 @@ def _choose_command(
 ) -> tuple[str, dict[str, object]]:
     if sum(bool(each) for each in (app, run, settings.get("route"))) > 1:
         raise PreforkError("Give only one of an app, run= and route=.")
+    target = app or run or settings.get("jobs") or settings.get("route")
+    if not target:
+        raise PreforkError("Say what to run, as in Cluster('app:handler') or Cluster(run='mailer:main').")
+    if not isinstance(target, str | list | tuple):
+        raise PreforkError(
+            f"Workers import what they run, so name it as 'MODULE:NAME' in place of {target!r}."
+        )
     if run:
         return "run", settings | {"app": run}
     if settings.get("route"):
@@ -341,9 +345,3 @@ def _choose_command(
     if not app and settings.get("jobs"):
         return "work", settings | {"app": settings["jobs"], "jobs": None}
     return "serve", settings | {"app": app}
-
-
-def _plain(function: Listener) -> Listener:
-    if iscoroutinefunction(function):
-        raise PreforkError("The master has no event loop, so its listeners and timers cannot be `async def`.")
-    return function

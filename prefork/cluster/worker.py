@@ -5,10 +5,9 @@ from signal import SIGKILL, SIGTERM, Signals
 from time import monotonic
 from typing import Any
 
-from prefork.cluster.agenda import Agenda
+from prefork.cluster.agenda import Agenda, MasterEmitter
 from prefork.cluster.post import Mailbox
 from prefork.errors import PreforkError
-from prefork.events import Emitter
 from prefork.process.scoreboard import DOOMED
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
@@ -17,7 +16,7 @@ from prefork.supervisor.records import Phase
 _TIME_TO_DIE = 2.0  # Python runs no signal handler while C code holds the GIL.
 
 
-class Worker(Emitter):
+class Worker(MasterEmitter):
     """Its methods may be called from any thread. Its events are the cluster's, less the first argument."""
 
     EVENTS = ("fork", "online", "listening", "ready", "message", "disconnect", "exit")
@@ -55,6 +54,11 @@ class Worker(Emitter):
     def state(self) -> str:
         """starting, ready, draining, dying or dead."""
         return "dead" if self._dead else str(self._child.record.phase if self._child else Phase.STARTING)
+
+    @property
+    def was_ready(self) -> bool:
+        """Whether it got as far as the "ready" event."""
+        return bool(self._child and self._child.record.was_ready)
 
     @property
     def exited_after_disconnect(self) -> bool:

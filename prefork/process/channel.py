@@ -116,6 +116,8 @@ class Channel:
 
     def receive(self) -> list[Message]:
         """The messages that one read completes. Descriptors arrive in a message's "fds"."""
+        if self.ended:
+            return []
         try:
             data, ancillary, _, _ = self.sock.recvmsg(
                 _READ_SIZE, descriptors.ROOM_FOR_MANY, descriptors.RECEIVE_FLAGS
