@@ -1,5 +1,6 @@
 """`Cluster`: requests go to the supervisor through the agenda, and its events come back as Node's."""
 
+import itertools
 import os
 import sys
 import threading
@@ -52,7 +53,9 @@ class Cluster(MasterEmitter):
         if script := getattr(sys.modules["__main__"], "__file__", None):
             master.supervisor.path.append(os.path.dirname(os.path.abspath(script)))
         if empty:
-            master.supervisor.policy.scale(master.supervisor.main_pool, 0)
+            policy = master.supervisor.policy
+            policy.scale(master.supervisor.main_pool, 0)
+            policy.ids = itertools.chain([1], policy.ids)  # The slot that has just gone never used its id.
         self._attach(master)
         self._paused = empty
 
@@ -241,9 +244,9 @@ class Cluster(MasterEmitter):
         timed = any(not (each.repeats and self._master.restart) for each in self._agenda.timers)
         policy.keep_up(timed or self._paused or self._in_background)
         due = set() if policy.stopping else {slot.reserved_id for slot in policy.slots}
-        for worker in [each for each in self._unborn if each._child or each.id not in due]:
+        for worker in [each for each in self._unborn if each._record or each.id not in due]:
             self._unborn.remove(worker)
-            if not worker._child and worker.id not in policy.workers:
+            if not worker._record and worker.id not in policy.workers:
                 self._forget(worker)
 
     # Events
@@ -253,7 +256,7 @@ class Cluster(MasterEmitter):
         return self._workers.setdefault(worker_id, new)
 
     def _forget(self, worker: Worker) -> None:
-        worker._connected, worker._dead = False, True
+        worker._connected, worker._dead, worker._child = False, True, None
         self._workers.pop(worker.id, None)
         self._post.close(worker.id)
 
@@ -266,7 +269,9 @@ class Cluster(MasterEmitter):
     def _on_fork(self, child: Child) -> None:
         if not child.record.pool.auxiliary:
             worker = self._worker(child.id)
-            worker._child = child
+            worker._child, worker._record = child, child.record
+            # A program that replaces its workers by itself also decides when they get new code.
+            child.order["unpinned"] = worker in self._unborn and not self._master.restart
             child.link.on_letter = partial(self._on_letter, worker, child)
 
     def _on_online(self, child: Child) -> None:

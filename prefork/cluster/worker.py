@@ -11,7 +11,7 @@ from prefork.errors import PreforkError
 from prefork.process.scoreboard import DOOMED
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
-from prefork.supervisor.records import Phase
+from prefork.supervisor.records import Phase, WorkerRecord
 
 _TIME_TO_DIE = 2.0  # Python runs no signal handler while C code holds the GIL.
 
@@ -27,7 +27,8 @@ class Worker(MasterEmitter):
         self._supervisor = supervisor
         self._agenda = agenda
         self._mailbox = mailbox
-        self._child: Child | None = None
+        self._record: WorkerRecord | None = None
+        self._child: Child | None = None  # dropped at its exit, since it holds descriptors
         self._waiting: list[Callable[[Child], object]] | None = []  # requests, until there is a process
         self._connected = True
         self._dead = self._told_to_go = False
@@ -38,32 +39,32 @@ class Worker(MasterEmitter):
     @property
     def pid(self) -> int | None:
         """None until the "fork" event."""
-        return self._child.pid if self._child else None
+        return self._record.pid if self._record else None
 
     @property
     def slot(self) -> int | None:
         """From 0 up; an automatic replacement has the same. None until the "fork" event."""
-        return self._child.record.slot.index if self._child else None
+        return self._record.slot.index if self._record else None
 
     @property
     def kind(self) -> str:
         """http, job or function."""
-        return self._child.record.slot.pool if self._child else self._supervisor.main_pool
+        return self._record.slot.pool if self._record else self._supervisor.main_pool
 
     @property
     def state(self) -> str:
         """starting, ready, draining, dying or dead."""
-        return "dead" if self._dead else str(self._child.record.phase if self._child else Phase.STARTING)
+        return "dead" if self._dead else str(self._record.phase if self._record else Phase.STARTING)
 
     @property
     def was_ready(self) -> bool:
         """Whether it got as far as the "ready" event."""
-        return bool(self._child and self._child.record.was_ready)
+        return bool(self._record and self._record.was_ready)
 
     @property
     def exited_after_disconnect(self) -> bool:
         """Whether it was told to go, or asked to. Not after a crash or `kill`."""
-        return self._told_to_go or bool(self._child and self._child.record.deliberate)
+        return self._told_to_go or bool(self._record and self._record.deliberate)
 
     def is_connected(self) -> bool:
         """True until the "disconnect" event."""
@@ -106,7 +107,7 @@ class Worker(MasterEmitter):
         def act() -> None:
             if self._waiting is not None:
                 self._waiting.append(action)
-            elif self._child and not self._dead:
+            elif self._child:
                 action(self._child)
 
         self._agenda.add(act)

@@ -163,11 +163,10 @@ class Channel:
 
     def _decode(self, body: bytes, fd_count: int) -> Message:
         message = json.loads(body)
-        if (
-            not (isinstance(message, dict) and isinstance(message.get("op"), str))
-            or message["op"] == "letter"
-        ):
+        if not (isinstance(message, dict) and isinstance(message.get("op"), str)):
             raise ValueError("not a message")
+        if message["op"] == "letter" or "fds" in message:
+            raise ValueError("only the frame can say that")
         if fd_count:
             message["fds"], self._fds = self._fds[:fd_count], self._fds[fd_count:]
         return message

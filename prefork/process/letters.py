@@ -18,7 +18,7 @@ def encode(message: Any) -> bytes:
     """Raises TypeError or ValueError, as `json.dumps` does, for what JSON cannot hold."""
     body = orjson.dumps(message, None, _ONLY_JSON)
     # orjson writes NaN and infinity as null, without a word. The standard encoder objects, but is six times slower.
-    if body.find(b"null") >= 0 and not _surely_finite(message):
+    if not _surely_finite(message) and b"null" in body:
         json.dumps(message, allow_nan=False, skipkeys=True, default=str)
     return body
 
@@ -28,4 +28,4 @@ def _surely_finite(message: Any) -> bool:
         image = marshal.dumps(message)
     except ValueError:  # It holds a subclass, such as a defaultdict.
         return False
-    return not (_LONE(image) or _SHARED(image))
+    return not ((0x7F in image or 0xFF in image) and (_LONE(image) or _SHARED(image)))

@@ -10,7 +10,7 @@ Events and requests only change the state. `step` then compares what is with wha
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Concatenate, ParamSpec, TypeVar
 
 from prefork.process.system import ExitStatus
@@ -61,7 +61,7 @@ class Policy:
         self._hold = False
         self._failure: str | None = None
         self._rollback: Reloaded | None = None  # a failed reload, to be reported once it has been undone
-        self.ids = itertools.count(1)  # any thread may take one, for `add_slot`
+        self.ids: Iterator[int] = itertools.count(1)  # any thread may take one, for `add_slot`
         self._actions: list[Action] = []
         for pool in release.pools.values():
             self.scale(pool.name, pool.size)

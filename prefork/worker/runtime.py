@@ -24,7 +24,7 @@ from prefork.process.channel import Channel, Message
 from prefork.process.poller import READ
 from prefork.process.reactor import Reactor
 from prefork.process.scoreboard import CUTOFF, DOOMED, FINAL, Scoreboard
-from prefork.worker import loading
+from prefork.worker import loading, pinning
 
 current: "Runtime | None" = None
 
@@ -120,6 +120,9 @@ def main(entry: ModuleType, settings: Settings, order: Message, fds: dict[str, i
         faulthandler.enable(fds["dump"])
         faulthandler.register(system.DUMP_SIGNAL, fds["dump"])
         os.environ.update(order["env"])
+        if order.get("unpinned"):
+            sys.meta_path[:] = [each for each in sys.meta_path if each.__module__ != pinning.__name__]
+            pinning.install(system.anonymous_file("sources"))
         system.set_title(order["name"])
         current = Runtime(settings, order, fds)
         current.send({"op": "online"})

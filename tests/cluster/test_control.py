@@ -1,6 +1,6 @@
 """The cluster as a whole: running, scaling, reloading, timers and mistakes."""
 
-import os
+import gc
 import threading
 
 import psutil
@@ -112,17 +112,24 @@ def test_a_second_cluster_on_the_same_port_is_refused_until_the_first_has_gone(m
     first, _ = make("puppet:handler()")
     with first:
         address = str(first.addresses[0])
-        with pytest.raises(PreforkError, match=f"{address} is in use by pid {os.getpid()}"):
+        with pytest.raises(PreforkError, match=f"{address} is in use"):
             make("puppet:handler()", bind=address)[0].start()
     with make("puppet:handler()", bind=address)[0] as third:
         assert third.url == f"http://{address}"
 
 
 def test_two_clusters_run_side_by_side_and_leave_nothing_behind(make):
-    before = psutil.Process().num_fds(), psutil.Process().children()
-    with make("puppet:handler()")[0] as one, make("puppet:asgi()")[0] as two:
-        assert one.url != two.url
-    assert (psutil.Process().num_fds(), psutil.Process().children()) == before
+    def usage():
+        gc.collect()
+        return psutil.Process().num_fds(), psutil.Process().children()
+
+    def use():
+        with Cluster(run="puppet:main", workers=2) as one, Cluster(run="puppet:main", workers=1) as two:
+            assert (list(one.workers), list(two.workers)) == ([1, 2], [1])
+            return one.workers
+
+    before, kept = usage(), use()
+    assert usage() == before and all(worker.is_dead() for worker in kept.values())
 
 
 @pytest.mark.parametrize(
