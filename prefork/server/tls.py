@@ -1,9 +1,41 @@
 """The TLS context."""
 
 import ssl
+from typing import Any, cast
 
 from prefork.config import Settings
 from prefork.errors import PreforkError
+
+
+class _Socket(ssl.SSLSocket):
+    _sslobj: Any
+
+    def shutdown(self, how: int) -> None:
+        self._leave_tls()
+        super().shutdown(how)
+
+    def detach(self) -> int:
+        # OpenSSL remembers the descriptor's number, and would write to whatever has that number next.
+        self._leave_tls()
+        return super().detach()
+
+    def _leave_tls(self) -> None:
+        self._sslobj = None
+        vars(self).pop("recv", None)
+        vars(self).pop("send", None)
+
+
+class _Context(ssl.SSLContext):
+    sslsocket_class = _Socket
+
+    def wrap_socket(self, *args: Any, **options: Any) -> ssl.SSLSocket:
+        sock: Any = super().wrap_socket(*args, **options)
+        if sock._sslobj is None:
+            sock.close()
+            raise ConnectionResetError
+        # These are what the socket's own methods come to, five Python calls later.
+        vars(sock).update(recv=sock._sslobj.read, send=sock._sslobj.write)
+        return cast(_Socket, sock)
 
 
 def _refuse_passphrase() -> str:
@@ -14,10 +46,11 @@ def make_context(settings: Settings) -> ssl.SSLContext | None:
     """Workers that inherit one context share its ticket keys, so a session resumes on any of them."""
     if not settings.certfile:
         return None
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context = _Context(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_ciphers("ECDHE+AESGCM:ECDHE+CHACHA20")
     context.options |= ssl.OP_NO_RENEGOTIATION
+    context.num_tickets = 1  # One is enough to resume.
     context.set_alpn_protocols(["http/1.1"])
     files = " and ".join(filter(None, (settings.certfile, settings.keyfile)))
     try:
