@@ -10,6 +10,7 @@ import logging
 import os
 import select
 import stat
+import threading
 import time
 from collections.abc import Mapping
 from functools import lru_cache
@@ -20,6 +21,8 @@ _ESCAPES = {code: ascii(chr(code))[1:-1] for code in (*range(32), *range(127, 16
 _ESCAPES |= {ord("\n"): "\n    ", ord("\t"): "\t"}
 _COLOURS = {"DEBUG": 2, "INFO": 32, "WARNING": 33, "ERROR": 31, "CRITICAL": 31}
 _STDERR = 2
+_among_threads = threading.RLock()
+os.register_at_fork(after_in_child=_among_threads._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @lru_cache(maxsize=1)
@@ -40,7 +43,7 @@ class Handler(logging.Handler):
         self._colour = os.isatty(_STDERR) and "NO_COLOR" not in os.environ
         # The kernel keeps a write to a file or terminal in one piece, but splits a long one to a pipe or socket.
         mode = os.fstat(_STDERR).st_mode
-        self._needs_lock = stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+        self._write = _write_alone if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode) else _write_all
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -62,11 +65,17 @@ class Handler(logging.Handler):
             label = f"\x1b[{_COLOURS.get(level, 0)}m{level:7}\x1b[0m" if self._colour else level.ljust(7)
             line = f"{stamp} {label} [{self.role}] {message}"
         data = (line + "\n").encode(errors="backslashreplace")
-        locked = self._needs_lock and _lock_stream()
         try:
-            _write_all(data)
+            self._write(data)
         except OSError:
             pass  # A full disk or a closed pipe costs the record, not the request.
+
+
+def _write_alone(data: bytes) -> None:
+    with _among_threads:  # The kernel's lock belongs to the whole process.
+        locked = _lock_stream()
+        try:
+            _write_all(data)
         finally:
             if locked:
                 fcntl.lockf(_STDERR, fcntl.LOCK_UN)

@@ -53,18 +53,6 @@ def memory(server):
     return sum(psutil.Process(pid).memory_info().rss for pid in server.workers()) >> 20
 
 
-def was_cut(client):
-    """Read to the end, and say whether the connection was closed or reset."""
-    try:
-        while client.sock.recv(1 << 20):
-            pass
-    except ConnectionResetError:
-        pass
-    except TimeoutError:
-        return False
-    return True
-
-
 def open_files(server):
     """What the workers' descriptors lead to. A temporary file's name ends with "(deleted)"."""
     links = [link for pid in server.workers() for link in Path(f"/proc/{pid}/fd").iterdir()]

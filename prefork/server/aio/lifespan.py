@@ -18,6 +18,7 @@ class Lifespan:
         self._events: asyncio.Queue[Message] = asyncio.Queue()
         self._replies: asyncio.Queue[Message] = asyncio.Queue()
         self._task: asyncio.Task[None] | None = None
+        self._running = False  # startup is complete, and shutdown has not been asked for
 
     async def start(self) -> None:
         self._task = asyncio.create_task(self._run())
@@ -25,6 +26,7 @@ class Lifespan:
             raise PreforkError(f"The app's lifespan failed at startup:\n{cause}")
 
     async def stop(self) -> None:
+        self._running = False
         if self._task and not self._task.done() and (cause := await self._tell("shutdown")):
             logger.error("The app's lifespan failed at shutdown:\n%s", cause)
 
@@ -46,13 +48,20 @@ class Lifespan:
         except (Exception, SystemExit) as error:
             # An app that takes every scope for a request reads the event too, then misses a request's key.
             mistaken = isinstance(error, KeyError) and error.args[:1] in [(key,) for key in _REQUEST_KEYS]
-            if self._events.empty() and not mistaken:
+            if self._running:
+                logger.exception("The app's lifespan has failed while it was serving")
+            elif self._events.empty() and not mistaken:
                 reply = {"type": "lifespan.failed", "message": traceback.format_exc()}
+            else:
+                logger.debug("The app has no lifespan: it raised %r.", error)
         self._replies.put_nowait(reply)
 
     async def _send(self, message: Message) -> None:
         if not message["type"].startswith("lifespan."):
             raise _NotLifespan
+        if self._running and message["type"].endswith(".failed"):
+            return  # Nobody is waiting for this. The exception that follows it is logged.
+        self._running = message["type"] == "lifespan.startup.complete"
         self._replies.put_nowait(message)
 
 

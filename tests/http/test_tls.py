@@ -1,0 +1,150 @@
+"""TLS."""
+
+import os
+import signal
+import socket
+import ssl
+from contextlib import ExitStack
+
+import pytest
+import trustme
+
+from tests.http.support import INTERFACES, websocket
+from tests.support import GUARD, Client, request_bytes
+
+AUTHORITY = trustme.CA()
+TRUSTING = ssl.create_default_context(cadata=AUTHORITY.cert_pem.bytes().decode())
+FILES = ("--certfile", "cert.pem", "--keyfile", "key.pem")
+
+
+def issue(directory, name="localhost"):
+    leaf = AUTHORITY.issue_cert("127.0.0.1", name)
+    leaf.cert_chain_pems[0].write_to_path(directory / "cert.pem")
+    leaf.private_key_pem.write_to_path(directory / "key.pem")
+
+
+def connect(server, context=TRUSTING, **options):
+    sock = socket.create_connection((server.host, server.port), GUARD)
+    return Client(
+        context.wrap_socket(sock, server_hostname=server.host, suppress_ragged_eofs=False, **options)
+    )
+
+
+def name_served(server):
+    with connect(server) as client:
+        return client.sock.getpeercert()["subjectAltName"][1][1]
+
+
+@pytest.fixture
+def secure(serve, tmp_path):
+    issue(tmp_path)
+    return lambda app, *flags, **options: serve(app, *FILES, *flags, **options)
+
+
+@pytest.mark.parametrize("interface, threads", [*((each, 1) for each in INTERFACES), ("wsgi", 3)])
+def test_bodies_of_any_size_pass_both_ways(secure, interface, threads):
+    server = secure(f"sample:{interface}", "--threads", threads)
+    assert server.url.startswith("https://")
+    with connect(server) as client:
+        for body in map(os.urandom, (0, 16_385, 25 << 20)):
+            client.send(request_bytes("/echo", "POST", body=body))
+            with connect(server) as other:
+                assert other.ask().status == 200
+            assert client.read().body == body
+        client.send(request_bytes("/?id=a") * 50 + request_bytes(headers={"Connection": "close"}))
+        assert client.rest().count(b"HTTP/1.1 200") == 51  # It ends with close_notify, or this would raise.
+
+
+def test_files_and_websockets(secure, tmp_path):
+    (tmp_path / "large").write_bytes(content := os.urandom(9_000_000))
+    server = secure("sockets:app", "--static", "/files=.")
+    with connect(server) as client:
+        assert client.ask("/files/large").body == content
+    with websocket(server, "/scope", ssl=TRUSTING, compression=None) as socket:
+        assert '"scheme": "wss"' in socket.recv(GUARD)
+        socket.send(content)
+        assert socket.recv(GUARD) == content
+
+
+@pytest.mark.parametrize("interface", ["wsgi", "asgi"])
+def test_a_refusal_survives_the_upload(secure, interface):
+    with connect(secure(f"sample:{interface}", "--max-body", "1K")) as client:
+        assert client.ask("/", "POST", body=bytes(10 << 20)).status == 413
+
+
+@pytest.mark.parametrize("interface", ["wsgi", "asgi"])
+def test_slow_and_mistaken_handshakes_hold_no_worker_and_expire(secure, interface):
+    server = secure(f"sample:{interface}", "--client-timeout", "500ms")
+    with ExitStack() as stack:
+        stalled = [
+            stack.enter_context(server.connect()).send(data)
+            for data in (b"", b"\x16\x03\x01\x02\x00\x01") * 20
+        ]
+        stack.enter_context(server.connect()).send(request_bytes())
+        with connect(server) as client:
+            assert client.ask().status == 200
+        assert {client.rest() for client in stalled} == {b""}
+    assert server.stop() == 0 and "ERROR" not in server.log
+
+
+def test_only_modern_ciphers_are_offered(secure):
+    server, old = (
+        secure("sample:wsgi"),
+        ssl.create_default_context(cadata=AUTHORITY.cert_pem.bytes().decode()),
+    )
+    old.maximum_version = ssl.TLSVersion.TLSv1_2
+    old.set_alpn_protocols(["h2", "http/1.1"])
+    with connect(server, old) as client:
+        assert (client.sock.selected_alpn_protocol(), client.ask().status) == ("http/1.1", 200)
+    old.set_ciphers("ALL:!AESGCM:!CHACHA20")
+    with pytest.raises(ssl.SSLError):
+        connect(server, old)
+
+
+def test_a_session_resumes_on_another_worker(secure):
+    server = secure("sample:wsgi", "--max-requests", 1)
+    with connect(server) as client:
+        first, session = client.ask().text, client.sock.session
+    for _ in range(2000):
+        with connect(server, session=session) as client:
+            assert client.sock.session_reused
+            if client.ask().text != first:
+                return
+    pytest.fail("the worker was never replaced")
+
+
+def test_a_reload_picks_up_a_renewed_certificate_and_refuses_a_broken_one(secure, tmp_path):
+    server = secure("sample:wsgi")
+    issue(tmp_path, "renewed.test")
+    assert server.reload()
+    assert name_served(server) == "renewed.test"
+    (tmp_path / "key.pem").write_text("half written")
+    assert not server.reload()
+    assert name_served(server) == "renewed.test"
+
+
+@pytest.mark.parametrize("interface", ["wsgi", "asgi"])
+def test_a_draining_worker_answers_and_then_says_close(secure, interface):
+    server = secure(f"sample:{interface}")
+    with connect(server) as client:
+        client.ask()
+        server.signal(signal.SIGHUP)
+        while (reply := client.ask()).headers["Connection"] != "close":
+            assert reply.status == 200
+        assert (reply.status, client.rest()) == (200, b"")
+
+
+@pytest.mark.parametrize(
+    "content, words",
+    [
+        (None, "Cannot read"),
+        (b"nonsense", "expected a PEM"),
+        (trustme.CA().private_key_pem.bytes(), "not this cert"),
+    ],
+    ids=["missing", "not PEM", "another's"],
+)
+def test_a_bad_key_stops_the_start_and_is_named(secure, tmp_path, content, words):
+    (tmp_path / "key.pem").write_bytes(content) if content else (tmp_path / "key.pem").unlink()
+    server = secure("sample:wsgi", wait=False)
+    assert server.wait() == 1
+    assert words in server.log and "key.pem" in server.log and "Traceback" not in server.log
