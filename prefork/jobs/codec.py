@@ -9,6 +9,9 @@ from prefork.jobs.errors import InvalidJob
 MAX_BYTES = 1 << 20
 """For all of a job's arguments together, and for its result."""
 
+MAX_DEPTH = 200
+"""Of lists and dicts. Whatever was stored can then be read again from deep inside any app."""
+
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _UNFIT = (TypeError, ValueError, RecursionError)
 
@@ -32,7 +35,7 @@ def encode_result(value: Any) -> str:
     if value is None:
         return "null"
     try:
-        return _encode(value)
+        return _encode([[value]])[2:-2]  # wrapped as an argument is, for the same limits
     except _UNFIT as error:
         raise InvalidJob(f"The task's result cannot be stored as JSON: {error}.") from None
 
@@ -49,7 +52,19 @@ def _encode(value: Any) -> str:
     size = len(text) if text.isascii() else len(text.encode())
     if size > MAX_BYTES:
         raise ValueError(f"{size:,} bytes is over the limit of 1 MiB, so pass a path or an id instead")
+    if size > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:
+        _check_depth(value)
     return text
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 3):  # Arguments come wrapped in two levels of their own.
+        containers = [each for each in level if isinstance(each, dict | list | tuple)]
+        if not containers:
+            return
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+    raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
 def _check_keys(container: Any) -> None:
@@ -67,7 +82,7 @@ def _check_keys(container: Any) -> None:
 def _blame(task: str, arguments: dict[str, Any], error: Exception) -> InvalidJob:
     for name, value in arguments.items():
         try:
-            _encode(value)
+            _encode([[value]])
             _check_keys([value])
         except _UNFIT as cause:
             return InvalidJob(f"Argument '{name}' of {task} cannot be stored as JSON: {cause}.")

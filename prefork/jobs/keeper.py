@@ -24,6 +24,7 @@ from prefork.jobs.stores.base import Store
 logger = logging.getLogger("prefork.jobs")
 
 TICK = 0.05
+IDLE_TICK = 0.25
 STALLED = 2.5 * BATCH_DEADLINE
 CANCEL_POLL = 0.1
 UPKEEP = 1.0
@@ -56,6 +57,7 @@ class Ward:
     condemned: bool = False
     relieved: Claim | None = None
     checked_at: float = 0.0
+    seen: Progress | None = None
 
 
 @dataclass
@@ -136,20 +138,26 @@ class Keeper:
 
     def tick(self) -> float:
         """Do what is due, and return the seconds until the next call."""
-        backlog = False
+        pause = IDLE_TICK
         for site in self._sites.values():
             for worker, ward in site.wards.items():
+                before, ward.seen = ward.seen, ward.journal.read()
+                if ward.death or ward.seen.running or ward.seen != before:
+                    pause = min(pause, TICK)
                 if not ward.death:
-                    self._enforce_timeout(worker, ward, ward.journal.read())
+                    self._enforce_timeout(worker, ward, ward.seen)
+            pause = min(pause, site.lease / 8)
             if site.wards and time.monotonic() >= site.retry_at:
                 try:
-                    backlog |= self._attend(site)
+                    if self._attend(site):
+                        pause = min(pause, 0.005)
                     site.outage.over()
                 except StoreError as error:
                     site.retry_at = time.monotonic() + site.outage.failed(error)
-        return 0.005 if backlog else TICK
+        return pause
 
     def _attend(self, site: Site) -> bool:
+        """Returns whether retention has more to do."""
         now = time.monotonic()
         if now >= site.renew_at or site.outage.failures:
             site.renew()

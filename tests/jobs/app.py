@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -52,6 +53,12 @@ async def doubled(number):
     await asyncio.sleep(0)
     current_job().log("Doubling")
     return 2 * number
+
+
+@queue.task
+def pooled(numbers):
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return pool.map(abs, numbers)
 
 
 @queue.task

@@ -44,6 +44,16 @@ def test_a_missing_directory_is_named_and_can_be_mended(tmp_path):
     assert queue.enqueue("a").state == "queued"
 
 
+def test_enqueue_syncs_the_log_that_holds_its_job_even_in_a_linked_backup(path, tmp_path, monkeypatch):
+    Queue(f"sqlite:///{path}").enqueue("a")
+    apsw.Connection(path).execute("VACUUM INTO ?", (f"{tmp_path}/copy.db",))
+    (tmp_path / "link.db").symlink_to("copy.db")
+    synced = []
+    monkeypatch.setattr(os, "fdatasync", lambda fd: synced.append(os.pread(fd, 1 << 20, 0)))
+    job = Queue(f"sqlite:///{tmp_path}/link.db").enqueue("a")
+    assert [job.id.encode() in log for log in synced] == [True]
+
+
 def test_the_wake_up_pipe_is_as_accessible_as_the_database(path):
     Queue(f"sqlite:///{path}").counts()
     os.chmod(path, 0o660)

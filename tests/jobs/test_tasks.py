@@ -1,6 +1,7 @@
 """What a producer may enqueue, the rules for attempts, and the inline mode."""
 
 import asyncio
+import json
 import subprocess
 import sys
 from datetime import datetime
@@ -68,6 +69,15 @@ def test_what_cannot_be_stored_is_refused_with_the_argument_named(inline, send, 
         with pytest.raises(InvalidJob, match=f"'body' of send .*{cause}"):
             enqueue()
     assert list(inline.jobs()) == []
+
+
+def test_arguments_and_results_may_nest_200_deep_and_no_deeper(inline):
+    wrap = inline.task(name="wrap")(lambda value: [value])
+    deep = json.loads("[" * 200 + "]" * 200)
+    assert wrap.enqueue(deep[0]).result == deep
+    assert "nested more than 200" in wrap.enqueue(deep).error
+    with pytest.raises(InvalidJob, match=r"'value'.*nested more than 200"):
+        wrap.enqueue([deep])
 
 
 def test_arguments_that_do_not_fit_the_function_are_refused(send):

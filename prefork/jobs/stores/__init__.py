@@ -14,13 +14,13 @@ _CREDENTIALS = re.compile(r"(?s)^(?:(?![?&]\w*password=).)*@")
 
 
 def resolve_url(url: str | None) -> str:
-    """The URL to use, with a file's path made absolute so that a later chdir does not move it."""
+    """The URL to use, with a file's path resolved: its side files are beside it, and chdir cannot move it."""
     url = url or os.environ.get("PREFORK_JOBS_URL") or DEFAULT_URL
     url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
     if url == _SQLITE + ":memory:":
         raise StoreUnfit(f"Workers cannot share a database in memory. For tests, use '{INLINE_URL}'.")
     if url.startswith(_SQLITE) and url != _SQLITE:
-        return _SQLITE + os.path.abspath(url.removeprefix(_SQLITE))
+        return _SQLITE + os.path.realpath(url.removeprefix(_SQLITE))
     if url.startswith(_REDIS) or url == INLINE_URL:
         return url
     raise StoreUnfit(

@@ -1,12 +1,12 @@
 """`--jobs-path`: a job's state, events and cancellation, answered in front of the app.
 
 Requests are begun and answered on the worker's loop, and the store is asked from other threads. So a
-stream costs no thread, and a store that hangs holds up no other request.
+stream costs no thread, and a store that hangs holds up the loop for 5 ms a request at most.
 """
 
 import json
 import logging
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from prefork.http.head import Head
@@ -21,6 +21,7 @@ logger = logging.getLogger("prefork.jobs")
 HEARTBEAT = 15.0
 """Seconds of silence after which a stream gets a comment, so that proxies keep it open."""
 
+_USUAL_LOOK = 0.005
 _PRIVATE = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
 _JSON = ((b"content-type", b"application/json"), *_PRIVATE)
 _EVENTS = ((b"content-type", b"text/event-stream"), (b"x-accel-buffering", b"no"), *_PRIVATE)
@@ -69,7 +70,11 @@ class Inquiry(Exchange):
 
     def begin(self) -> None:
         self._conn.exchange = self
-        self._look.add_done_callback(lambda _: self._conn.reactor.call_from_thread(self._answer))
+        # Back on the loop, a synchronous worker might begin a slow request, which this would wait for.
+        if self._conn.lane.blocking and wait([self._look], _USUAL_LOOK).done:
+            self._answer()
+        else:
+            self._look.add_done_callback(lambda _: self._conn.reactor.call_from_thread(self._answer))
 
     @property
     def _open(self) -> bool:
@@ -80,8 +85,8 @@ class Inquiry(Exchange):
             return
         try:
             job = self._look.result()
-        except StoreError as error:
-            logger.warning("%s", error)
+        except Exception as error:
+            logger.warning("%s", error, exc_info=not isinstance(error, StoreError))
             return self._respond(503, {"error": "The job store cannot be used at the moment."})
         if job is None:
             self._respond(404, {"error": "There is no such job."})
@@ -138,5 +143,6 @@ class Inquiry(Exchange):
             self._conn.close()
 
     def on_close(self) -> None:
+        self._look.cancel()
         if self._watcher and self._watch:
             self._watcher.discard(self._watch)

@@ -5,6 +5,8 @@
 - The file is opened only through SQLite: closing any other descriptor for it drops the locks.
 - A write takes the write lock at its start, where waiting for it cannot deadlock.
 - Reads have a connection of their own, so they never queue behind a thread that waits to write.
+- A commit does not wait for the disk. `sync` does that afterwards, with the write lock released, so
+  that a worker can already begin the job, and the syncs of many producers overlap.
 """
 
 import os
@@ -26,35 +28,52 @@ _LASTING = (apsw.CantOpenError, apsw.ReadOnlyError, apsw.NotADBError, apsw.Corru
 
 
 class Gate:
-    """A connection and the right to use it."""
+    """A connection and the right to use it. Each `with` block is one transaction."""
 
     def __init__(self, path: str | None, begin: str) -> None:
         self.lock = threading.RLock()
         self._path = path
         self._begin = begin
         self._db: apsw.Connection | None = None
-        self._synced = True
         self._give_up_at = 0.0
         if path is not None:
             with _forking:
                 _gates.add(self)
 
-    def open(self, *, sync: bool) -> apsw.Connection:
-        """Begin. Without `sync`, the commit survives any crash but that of the machine."""
+    def __enter__(self) -> apsw.Connection:
         self._give_up_at = time.monotonic() + LOCK_TIMEOUT
         self.lock.acquire()
         try:
             db = self._db or self._connect()
-            if sync != self._synced:
-                db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}", can_cache=False)
-                self._synced = sync
             db.execute(self._begin)
         except BaseException as error:
-            self.finish(error)
+            self._finish(error)
             raise
         return db
 
-    def finish(self, error: BaseException | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._finish(error)
+
+    def sync(self) -> None:
+        """Wait until every commit so far is on disk.
+
+        Each is either still in the write-ahead log, or was moved out by a checkpoint, which syncs.
+        SQLite keeps no lock on the log itself, so closing this descriptor drops none.
+        """
+        if self._path is None:
+            return
+        try:
+            fd = os.open(f"{self._path}-wal", os.O_RDONLY)
+            try:
+                os.fdatasync(fd)
+            finally:
+                os.close(fd)
+        except FileNotFoundError:
+            pass  # The last connection has closed since, with a checkpoint.
+        except OSError as error:
+            raise StoreError(f"The job store {self._path} cannot be synced: {error.strerror}.") from error
+
+    def _finish(self, error: BaseException | None) -> None:
         try:
             if error is None and self._db:
                 try:
@@ -79,14 +98,16 @@ class Gate:
         db = apsw.Connection(self._path or ":memory:")
         try:
             db.set_busy_handler(self._keep_waiting)
-            db.execute("PRAGMA synchronous = FULL; PRAGMA cache_size = -16000")
+            db.execute("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
             db.pragma("journal_size_limit", 64 << 20)
             if self._is_new(db):
                 self._create(db)
+            elif db.pragma("journal_mode") != "wal":  # A copy that VACUUM INTO made is not.
+                self._use_wal(db)
         except BaseException:
             db.close()
             raise
-        self._db, self._synced = db, True
+        self._db = db
         return db
 
     def _is_new(self, db: apsw.Connection) -> bool:
@@ -99,17 +120,20 @@ class Gate:
             raise StoreUnfit(newer_format(str(self._path), version))
         return not tables
 
-    def _create(self, db: apsw.Connection) -> None:
+    def _use_wal(self, db: apsw.Connection) -> None:
         # The switch to WAL upgrades a read lock, and so fails at once if another process is at it too.
         tries = 0
         while True:
             try:
                 db.pragma("journal_mode", "wal")
-                break
+                return
             except apsw.BusyError:
                 tries += 1
                 if not self._keep_waiting(tries):
                     raise
+
+    def _create(self, db: apsw.Connection) -> None:
+        self._use_wal(db)
         db.execute("BEGIN IMMEDIATE")
         if self._is_new(db):
             db.execute(files(__package__).joinpath("schema.sql").read_text())
@@ -120,20 +144,6 @@ class Gate:
         # SQLite's own handler soon sleeps 100 ms at a time, hundreds of times as long as a write takes.
         time.sleep(0.0001 if tries < 50 else 0.002)
         return time.monotonic() < self._give_up_at
-
-
-class Transaction:
-    """A reusable way through a gate: each `with` block is one transaction."""
-
-    def __init__(self, gate: Gate, *, sync: bool = True) -> None:
-        self.gate = gate
-        self._sync = sync
-
-    def __enter__(self) -> apsw.Connection:
-        return self.gate.open(sync=self._sync)
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self.gate.finish(error)
 
 
 class Bell:

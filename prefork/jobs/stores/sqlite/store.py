@@ -34,7 +34,7 @@ from prefork.jobs.model import (
 )
 from prefork.jobs.stores.base import CHUNK, EVENTS_KEPT, HISTORY, LISTENING, POLL
 from prefork.jobs.stores.sqlite import work
-from prefork.jobs.stores.sqlite.file import Bell, Gate, Transaction
+from prefork.jobs.stores.sqlite.file import Bell, Gate
 
 SCAN = 20_000
 """Jobs that one step of a search looks at."""
@@ -48,17 +48,15 @@ class SqliteStore:
     """With no path, the jobs live in this process's memory."""
 
     def __init__(self, path: str | None) -> None:
-        writer = Gate(path, "BEGIN IMMEDIATE")
-        self._commit = Transaction(writer)
-        self._write = Transaction(writer, sync=False)
-        self._read = Transaction(Gate(path, "BEGIN") if path else writer)
+        self._write = Gate(path, "BEGIN IMMEDIATE")
+        self._read = Gate(path, "BEGIN") if path else self._write
         self._bell = Bell(path) if path else None
 
     def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
         task, policy, priority, delay, run_at = order
         records, rows = [], []
         keyed: dict[str, Record] = {}
-        with self._commit as db:
+        with self._write as db:
             now = time.time()
             run_at = now + delay if delay else run_at
             state: State = "delayed" if run_at and run_at > now else "queued"
@@ -78,7 +76,7 @@ class SqliteStore:
                 " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 rows,
             )
-        self._ring()
+        self._publish()
         return records
 
     def exchange(self, outcomes: Sequence[Outcome], demand: Demand | None = None) -> Batch:
@@ -191,11 +189,11 @@ class SqliteStore:
         return self._change(f"DELETE FROM jobs WHERE +{_IN_STATES} AND {_THE_JOB}", json.dumps(states), ids)
 
     def set_paused(self, task: str, paused: bool) -> None:
-        with self._commit as db:
+        with self._write as db:
             db.execute(
                 "REPLACE INTO paused VALUES (?)" if paused else "DELETE FROM paused WHERE task = ?", (task,)
             )
-        self._ring()
+        self._publish()
 
     def paused(self) -> list[str]:
         return [task for (task,) in self._rows("SELECT task FROM paused")]
@@ -264,8 +262,8 @@ class SqliteStore:
         return [Event(*row[1:]) for row in rows], str(rows[-1][0]) if rows else cursor
 
     def close(self) -> None:
-        self._read.gate.close()
-        self._write.gate.close()
+        self._read.close()
+        self._write.close()
 
     def _rows(self, query: str, *values: Any) -> list[Any]:
         with self._read as db:
@@ -273,12 +271,17 @@ class SqliteStore:
 
     def _change(self, statement: str, value: str | float, ids: Sequence[str]) -> int:
         changed = 0
-        with self._commit as db:
+        with self._write as db:
             for job_id in ids:
                 db.execute(statement, (value, serial_of(job_id), job_id))
                 changed += db.changes()
-        self._ring()
+        self._publish()
         return changed
+
+    def _publish(self) -> None:
+        """After a user's change: tell the workers, and meanwhile wait for the disk."""
+        self._ring()
+        self._write.sync()
 
     def _ring(self) -> None:
         if self._bell:
