@@ -165,14 +165,19 @@ class Cluster(MasterEmitter):
         check_timeout(timeout)
         supervisor = self._supervisor
 
-        def disconnect() -> None:
-            if timeout is not None or not supervisor.settings.drain_delay:
-                for record in supervisor.policy.workers.values():
-                    if not record.pool.auxiliary:
-                        supervisor.policy.disconnect(record, monotonic(), timeout)
-            supervisor.stop()
+        def drain() -> None:
+            for record in supervisor.policy.workers.values():
+                if not record.pool.auxiliary:
+                    supervisor.policy.disconnect(record, monotonic(), timeout)
 
-        self._agenda.add(disconnect)
+        def stop() -> None:
+            if supervisor.policy.stopping:
+                drain()
+            else:
+                supervisor.on("stopping", drain)  # It may have to leave a registry first.
+                supervisor.stop()
+
+        self._agenda.add(stop)
 
     def after(self, seconds: float, function: Callable[[], object]) -> Timer:
         """Call `function` once. The master stays for it, even with no worker left."""

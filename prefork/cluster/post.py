@@ -36,7 +36,8 @@ class Mailbox:
 
     @property
     def unread(self) -> int:
-        return self._size + (self.child.link.channel.unsent if self.child else 0)
+        child = self.child  # The loop may drop it at any moment.
+        return self._size + (child.link.channel.unsent if child else 0)
 
     def send(self, message: Any) -> None:
         if self.closed:
@@ -56,8 +57,9 @@ class Mailbox:
 
     def flush(self) -> None:
         """All that one turn of the loop has for the worker goes in one write."""
-        assert self.child
         with self._lock:
+            if not self.child:
+                return
             frames, size = self._frames, self._size
             self._frames, self._size, self._due = [], 0, False
             if size <= _WORTH_JOINING:
@@ -66,14 +68,14 @@ class Mailbox:
                 self.child.link.send_frames(data)
 
     def close(self) -> None:
-        self.closed, self.subscribed, self._frames, self._size = True, False, [], 0
+        self.closed, self.child, self._frames, self._size = True, None, [], 0
 
     @property
     def hears_broadcasts(self) -> bool:
         """Not if it has had time to add a listener and has none, or it would in the end hold up everyone's."""
-        if self.subscribed or not self.child:
+        if self.subscribed or not (child := self.child):
             return True
-        record = self.child.record
+        record = child.record
         return not record.pool.auxiliary and monotonic() < record.born + record.release.settings.boot_timeout
 
 

@@ -32,6 +32,7 @@ from prefork.supervisor.records import (
 )
 
 STABLE = 1.0  # a worker that crashes after living this long is not in a crash loop
+FREE_CRASHES = 3  # in a row, before any delay
 FIRST_DELAY = 0.1
 LONGEST_BOOT_DELAY = 5.0
 LONGEST_CRASH_DELAY = 1.0  # it could start, so the crashes may be the work of a few requests
@@ -59,6 +60,7 @@ class Policy:
         self.started = self.stopping = self.done = False
         self.changes = 0  # events and requests so far; while it stands still, `step` has nothing new to say
         self._hold = False
+        self._stepped = -math.inf  # when
         self._failure: str | None = None
         self._rollback: Reloaded | None = None  # a failed reload, to be reported once it has been undone
         self.ids: Iterator[int] = itertools.count(1)  # any thread may take one, for `add_slot`
@@ -93,13 +95,13 @@ class Policy:
         for _ in range(size - self.size(pool)):
             self.add_slot(pool)
         for slot in sorted((each for each in self.slots if each.pool == pool), key=lambda s: s.index)[size:]:
-            self.slots.remove(slot)
+            self._close(slot)
 
     @_change
     def disconnect(self, worker: WorkerRecord, now: float, timeout: float | None = None) -> None:
         """Drain a worker, and do not replace it. One that is starting may finish that, and so exit cleanly."""
-        if worker.live and worker.slot in self.slots:
-            self.slots.remove(worker.slot)
+        if worker.live:
+            self._close(worker.slot)
         if worker.phase is not Phase.DYING:
             worker.deliberate, worker.cause = True, worker.cause or "disconnect"
             self._drain(worker, now, timeout)
@@ -113,8 +115,8 @@ class Policy:
     @_change
     def evict(self, worker: WorkerRecord, now: float, cause: str, kill: bool = False) -> None:
         """Replace a worker at once, whether or not a replacement is ready."""
-        if worker.live and not worker.pool.restart and worker.slot in self.slots:
-            self.slots.remove(worker.slot)
+        if worker.live and not worker.pool.restart:
+            self._close(worker.slot)
         worker.cause = cause
         if kill:
             self._kill(worker)
@@ -169,40 +171,28 @@ class Policy:
             return
         worker.phase, worker.was_ready, worker.born, worker.deadline = Phase.READY, True, now, math.inf
         for other in self.workers.values():
-            if other is not worker and other.slot is worker.slot and other.live:
+            if other.slot is worker.slot and other.id < worker.id:
                 self._dismiss(other, now, "reload")
 
     @_change
     def on_exit(self, worker: WorkerRecord, status: ExitStatus, now: float, blameless: bool = False) -> None:
         """`blameless` says that a crash was its work's fault, and is no reason to delay its replacement."""
         del self.workers[worker.id]
-        slot = worker.slot
         if worker.deliberate or (worker.was_ready and not worker.live):
-            return
-        if worker.killed and worker.pool.restart:
-            return self._actions.append(Lost(worker, status, 0))
-        if worker.killed or (worker.was_ready and (status.clean or not worker.pool.restart)):
-            if slot in self.slots:
-                self.slots.remove(slot)
-            return self._actions.append(Lost(worker, status, None))
-        worker.cause = "crash" if worker.was_ready else "boot"
-        cause = (
-            worker.complaint
-            or f"{worker.name.capitalize()} {status}{' while starting' * (not worker.was_ready)}."
-        )
-        cause = f"{cause}\n{worker.last_words}".rstrip()
-        if worker.release is self.candidate or not (worker.was_ready or self.started):
-            return self._on_release_failed(worker.release, now, cause)
-        if not worker.was_ready:
-            slot.failures += 1
-            delay = _delay(slot.failures, LONGEST_BOOT_DELAY)
-            self._on_release_failed(worker.release, now, cause)
-        else:
-            slot.failures = 1 if blameless or now - worker.born >= STABLE else slot.failures + 1
-            delay = _delay(slot.failures - 3, LONGEST_CRASH_DELAY)
-        slot.not_before = now + delay
-        if not worker.pool.restart and not self._live(slot) and slot in self.slots:
-            self.slots.remove(slot)
+            return  # It had been dealt with when it was told to go.
+        slot, restart, delay = worker.slot, worker.pool.restart, 0.0
+        if worker.was_ready and (not restart or (status.clean and not worker.killed)):
+            self._close(slot)
+        elif not worker.killed:
+            worker.cause = "crash" if worker.was_ready else "boot"
+            unproven = worker.release is self.candidate or not (worker.was_ready or self.started)
+            if unproven or not worker.was_ready:
+                self._on_release_failed(worker.release, now, _obituary(worker, status))
+            if unproven:
+                return  # The failure of the reload, or of the first start, says it all.
+            delay = _back_off(worker, now, blameless)
+        if not (restart or any(each.slot is slot and each.live for each in self.workers.values())):
+            self._close(slot)
         self._actions.append(Lost(worker, status, delay if slot in self.slots else None))
 
     def _on_release_failed(self, release: Release, now: float, cause: str) -> None:
@@ -219,6 +209,7 @@ class Policy:
     # Reconciling
 
     def step(self, now: float) -> list[Action]:
+        self._stepped = now
         if not self.done:
             self._enforce_deadlines(now)
             self._dismiss_unwanted(now)
@@ -235,7 +226,7 @@ class Policy:
         """When `step` should be called, if nothing happens before."""
         times = [each.deadline for each in self.workers.values()] + [slot.not_before for slot in self.slots]
         times += [time for each in self.releases for time in (each.deadline, each.not_before)]
-        return min((time for time in times if time > now), default=math.inf)
+        return max(now, min((time for time in times if time > self._stepped), default=math.inf))
 
     def _enforce_deadlines(self, now: float) -> None:
         for worker in self.workers.values():
@@ -292,12 +283,11 @@ class Policy:
         target = self.candidate or self.current
         occupants: dict[Slot, list[WorkerRecord]] = {slot: [] for slot in self.slots}
         for worker in self.workers.values():
-            if worker.live:
+            # One that has been killed for being slow to start keeps its place until its exit is judged.
+            if worker.slot in occupants and (worker.live or not (worker.was_ready or worker.deliberate)):
                 occupants[worker.slot].append(worker)
         busy = any(
-            worker.phase is Phase.STARTING
-            and worker.release is target
-            and (self.candidate or len(workers) > 1)
+            not worker.was_ready and worker.release is target and (self.candidate or len(workers) > 1)
             for workers in occupants.values()
             for worker in workers
         )
@@ -341,8 +331,9 @@ class Policy:
             self.done = True
             self._actions.append(Exit(self._failure))
 
-    def _live(self, slot: Slot) -> bool:
-        return any(worker.slot is slot and worker.live for worker in self.workers.values())
+    def _close(self, slot: Slot) -> None:
+        if slot in self.slots:
+            self.slots.remove(slot)
 
     def _spawn(self, slot: Slot, release: Release, now: float) -> None:
         worker_id, slot.reserved_id = slot.reserved_id or next(self.ids), None
@@ -369,6 +360,25 @@ class Policy:
         if worker.phase is not Phase.DYING:
             worker.phase, worker.deadline = Phase.DYING, math.inf
             self._actions.append(Kill(worker, why))
+
+
+def _obituary(worker: WorkerRecord, status: ExitStatus) -> str:
+    when = "" if worker.was_ready else " while starting"
+    cause = worker.complaint or f"{worker.name.capitalize()} {status}{when}."
+    return f"{cause}\n{worker.last_words}".rstrip()
+
+
+def _back_off(worker: WorkerRecord, now: float, blameless: bool) -> float:
+    """Count a failure against a worker's slot, and say how long that must now stay empty."""
+    slot = worker.slot
+    if worker.was_ready:
+        slot.failures = 1 if blameless or now - worker.born >= STABLE else slot.failures + 1
+        delay = _delay(slot.failures - FREE_CRASHES, LONGEST_CRASH_DELAY)
+    else:
+        slot.failures += 1
+        delay = _delay(slot.failures, LONGEST_BOOT_DELAY)
+    slot.not_before = now + delay
+    return delay
 
 
 def _delay(failures: int, longest: float) -> float:
