@@ -17,6 +17,19 @@ from tests.support import GUARD, PREFORK, Client, need, until
 
 NOBODY = 65534
 ADMIN = ("--admin", "127.0.0.1:0")
+JOBS = """
+    import time
+    from prefork.jobs import Queue
+
+    queue = Queue("sqlite:///jobs.db")
+
+    @queue.task()
+    def nap(seconds):
+        time.sleep(seconds)
+
+    def app(request):
+        return nap.enqueue(float(request.query["for"])).id
+"""
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="the tests are not running as root")
 

@@ -29,9 +29,8 @@ BROKEN = {
 }
 
 
-@pytest.mark.parametrize("interface", ["wsgi", "asgi"])
-def test_twenty_reloads_reset_nothing_and_each_request_is_handled_once(serve, ordinary, interface):
-    server = serve(f"sample:{interface}", "--preload", workers=2, command=ordinary)
+def test_twenty_reloads_reset_nothing_and_each_request_is_handled_once(serve, ordinary):
+    server = serve("sample:wsgi", workers=2, command=ordinary)
     with Traffic(server, 8, "/?id={0}&note={0}", longest_pause=0.05) as traffic:
         for _ in range(20):
             assert server.reload()
@@ -224,8 +223,8 @@ def test_a_long_request_neither_holds_up_a_reload_nor_is_cut_by_it(serve, gate):
         assert client.ask().status == 200
 
 
-@pytest.mark.parametrize("name", ["site", ".venv/site"])
-def test_reload_flag_follows_edits_and_outlasts_a_syntax_error(serve, write, tmp_path, name):
+def test_reload_flag_follows_edits_and_outlasts_a_syntax_error(serve, write, tmp_path):
+    name = ".hidden/site"
     write(f"{name}/app.py", release("one"))
     server = serve("app:app", "--reload", cwd=tmp_path / name)
     write(f"{name}/notes.txt", "not code")

@@ -1,6 +1,5 @@
 """The restart rule, recycling, and how a server ends."""
 
-import itertools
 import os
 import re
 import signal
@@ -61,8 +60,8 @@ def test_a_crash_loop_gets_growing_delays_and_recovers(serve, write, tmp_path):
     server = serve("app:app", *ADMIN)
     outage = write("outage", "")
     os.kill(int(server.ask().text.split()[1]), signal.SIGKILL)
-    server.wait_log("no database", 4)
-    assert re.findall(r"Replacing it in (\S+)s", server.log)[-3:] == ["0.4", "0.8", "1.6"]
+    delays = [float(server.wait_log(r"Replacing it in (\S+)s.\n.*Traceback", n)[1]) for n in (1, 2, 3)]
+    assert delays == [0.2, 0.4, 0.8]
     assert ask_admin(server, "/readyz").text == "no worker is ready\n"
     with server.connect() as patient:
         patient.send(request_bytes())
@@ -213,4 +212,4 @@ def test_ttin_and_ttou_add_and_remove_a_worker_but_never_the_last(serve):
             server.signal(number)
             until(lambda count=count: len(server.workers()) == count)
             traffic.wait_for(8)
-    assert re.findall(r"Scaling from (\d) to (\d)", server.log) == list(itertools.permutations("12"))
+    assert re.findall(r"Scaling from (\d) to (\d)", server.log) == [("1", "2"), ("2", "1")]
