@@ -2,6 +2,7 @@
 
 import os
 import signal
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from time import monotonic
@@ -54,8 +55,13 @@ class Child:
             self._dump, self._lifeline = self._keep(stack, "dump"), self._keep(stack, "lifeline-writer")
             ours, theirs = descriptors.socket_pair()
             self.fds["channel"] = theirs.detach()
+            # A cycle would keep a dead worker's scoreboard mapped, and its descriptor open, until a full collection.
+            me = weakref.ref(self)
             self.link = Link(
-                reactor, ours, lambda message: on_message(self, message), lambda: on_disconnect(self)
+                reactor,
+                ours,
+                lambda message: (child := me()) and on_message(child, message),
+                lambda: (child := me()) and on_disconnect(child),
             )
             stack.callback(self.link.close)
             self._resources = stack.pop_all()

@@ -41,7 +41,7 @@ class Master:
         environ = dict(os.environ)
 
         def read() -> Settings:
-            return self._systemd.with_sockets(sources.load(given, environ, place.directory, spell))
+            return self._systemd.with_sockets(sources.load(given, environ, place.directory, spell, command))
 
         self.command = command
         self.restart = restart

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from prefork.process import loans, system
-from prefork.process.scoreboard import BEAT, BOUNDS, BUSY_SINCE, SPENT, LanePage
+from prefork.process.scoreboard import AWAITS, BEAT, BOUNDS, BUSY_SINCE, PULSE, SPENT, LanePage
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
 
@@ -33,9 +33,15 @@ def busy_since(page: LanePage) -> float:
     return page.times[BEAT] if loans.DIRTY in table or loans.ANSWERING in table else page.times[BUSY_SINCE]
 
 
+def _seconds_busy(page: LanePage, now: float) -> float:
+    if page.counts[AWAITS]:  # An event loop is busy only while it uses the CPU, or is blocked.
+        return max(now - page.times[PULSE], 0)
+    return page.times[SPENT] + now - (busy_since(page) or now)
+
+
 def _sample(child: Child) -> _Sample:
     now, lanes = monotonic(), child.board.lanes
-    busy = sum(page.times[SPENT] + now - (busy_since(page) or now) for page in lanes) / len(lanes)
+    busy = sum(_seconds_busy(page, now) for page in lanes) / len(lanes)
     return _Sample(now, child.board.handled, busy, system.cpu_seconds(child.pid))
 
 

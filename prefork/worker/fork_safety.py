@@ -9,8 +9,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import psutil
-
 from prefork.errors import PreforkError
 
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
@@ -22,11 +20,10 @@ def checked() -> Iterator[None]:
     yield
     gc.collect()  # A connection that is only garbage closes now.
     _rehearse_fork()
-    paths = {each.fd: each.path for each in psutil.Process().open_files()}
     hazards = [
         f"the thread '{each.name}'" for each in threading.enumerate() if each is not threading.main_thread()
     ]
-    hazards += filter(None, (_hazard(fd, paths.get(fd, "")) for fd in sorted(_open_descriptors() - before)))
+    hazards += filter(None, map(_hazard, sorted(_open_descriptors() - before)))
     if hazards:
         raise PreforkError(
             f"--preload is not safe: importing the app left {', '.join(hazards)}. A thread does not survive a fork, "
@@ -47,7 +44,7 @@ def _open_descriptors() -> set[int]:
     return {int(name) for name in names if os.path.lexists(f"/dev/fd/{name}")}  # less the listing's own
 
 
-def _hazard(fd: int, path: str) -> str | None:
+def _hazard(fd: int) -> str | None:
     mode = os.fstat(fd).st_mode
     if stat.S_ISSOCK(mode):
         with socket.socket(fileno=os.dup(fd)) as sock:
@@ -59,6 +56,7 @@ def _hazard(fd: int, path: str) -> str | None:
                 return None  # Syslog and statsd send whole datagrams, and expect no answer.
             where = f"{peer[0]}:{peer[1]}" if isinstance(peer, tuple) else peer
             return f"a socket connected to {where}" if where else "an open socket"
+    path = os.path.realpath(f"/dev/fd/{fd}")
     if stat.S_ISREG(mode) and (path.endswith(_SQLITE_SUFFIXES) or _begins_like_sqlite(fd)):
         return f"the SQLite file {path} open"
     return None

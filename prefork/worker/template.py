@@ -15,7 +15,7 @@ from prefork import log
 from prefork.config import Settings
 from prefork.process import descriptors, system
 from prefork.process.channel import PROTOCOL, Channel, Message
-from prefork.worker import loading, pinning, runtime
+from prefork.worker import fork_safety, loading, pinning, runtime
 
 # The terminal and init systems signal the whole group, and only the master acts on that. A handler, unlike
 # SIG_IGN, is not inherited by the app's subprocesses.
@@ -89,8 +89,6 @@ class Template:
         channel.send({"op": "ready"})
 
     def _preload(self, pools: list[tuple[str, str | None]]) -> None:
-        from prefork.worker import fork_safety
-
         with fork_safety.checked():
             for name, spec in pools:
                 if spec:

@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import ExitStack
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,6 +62,8 @@ def test_the_server_stops_when_the_drain_delay_is_over(serve):
 def test_totals_are_exact_over_200_recycles_and_a_kill_and_add_no_series(serve, ordinary):
     server = serve("sample:handler", *ADMIN, "--preload", "--max-requests", 1, workers=4, command=ordinary)
     first = last = metrics(server)
+    descriptors = psutil.Process(server.pid).num_fds
+    at_first = descriptors()
     with Traffic(server, longest_pause=0.005) as traffic:
         for recycles in range(10, 201, 10):
             server.wait_log("Recycling", recycles)
@@ -79,6 +82,7 @@ def test_totals_are_exact_over_200_recycles_and_a_kill_and_add_no_series(serve, 
     assert last["request_duration_seconds_count"] == len(traffic.answers) + 1
     assert last["request_duration_seconds_bucket{le=+Inf}"] == len(traffic.answers) + 1
     assert last["restarts_total{pool=http,cause=requests}"] >= 190
+    until(lambda: descriptors() <= at_first + 1, "the master to let go of the dead")
 
 
 def test_a_timeout_counts_as_a_503_and_a_restart(serve, gate):

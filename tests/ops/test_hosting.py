@@ -33,7 +33,7 @@ def shell(script, *command):
 
 @pytest.mark.parametrize("abstract", [False, True])
 def test_systemd_hears_of_readiness_reloads_life_and_the_stop(serve, write, gate, tmp_path, abstract):
-    write("app.py", release("{'NOTIFY_SOCKET' in os.environ}", f"open('{tmp_path}/gate', 'rb', 0).read(1)"))
+    write("app.py", release('{"NOTIFY_SOCKET" in os.environ}', f"open('{tmp_path}/gate', 'rb', 0).read(1)"))
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind("" if abstract else str(tmp_path / "notify"))
         systemd.settimeout(GUARD)
@@ -62,7 +62,7 @@ def test_systemd_hears_of_readiness_reloads_life_and_the_stop(serve, write, gate
 def test_activated_sockets_are_served_and_stay_usable_for_the_next_server(launch):
     with socket.create_server(("127.0.0.1", 0)) as web, socket.create_server(("127.0.0.1", 0)) as admin:
         activate = (
-            "import os, sys; a, b = map(os.dup, map(int, sys.argv[1:3])); os.dup2(a, 3); os.dup2(b, 4); "
+            "import os, sys; a, b = map(int, sys.argv[1:3]); os.dup2(a, 3); os.dup2(b, 4); "
             "os.environ['LISTEN_PID'] = str(os.getpid()); os.execv(sys.argv[3], sys.argv[3:])"
         )
         fds = [web.fileno(), admin.fileno()]
@@ -154,7 +154,7 @@ def test_as_pid_1_the_master_reaps_strangers_and_obeys_term(serve, write):
 
 def test_a_read_only_machine_with_no_home_serves_and_obeys_commands(serve, write):
     write("app.py", release("any"))
-    freeze = "findmnt -rno TARGET | while read -r each; do mount -o remount,bind,ro $each 2>/dev/null; done; ! test -w /tmp"
+    freeze = "findmnt -rno TARGET | xargs -n1 mount -o remount,bind,ro 2>/dev/null; ! test -w /tmp"
     command = [*in_namespaces("--mount"), *shell(freeze, *as_ordinary_user(), *PREFORK)]
     server = serve("app:app", *ADMIN, command=command, env={"HOME": "/nonexistent"})
     assert server.ask("/", "POST", body=b"small").status == ask_admin(server, "/metrics").status == 200
