@@ -102,7 +102,8 @@ class Lane:
         self._recent = (0.0, 0.0)  # requests and their cost, fading
         page.counts[THREAD], page.counts[AWAITS] = threading.get_ident(), not blocking
         site.lanes.append(self)
-        self._sweep()
+        self.pulse()
+        reactor.call_soon(self._sweep)
 
     def open(self) -> None:
         self._open = True
@@ -237,13 +238,14 @@ class Lane:
 
     def _review(self) -> float:
         """Decide whether to keep loans. Returns the CPU time used since the last review."""
-        before, self._seen = self._seen, (self.page.handled, self.times[SPENT], thread_time())
+        # While an async request awaits, it is in nobody's way.
+        in_the_way = self.times[SPENT] if self.blocking else self.reactor.dispatching
+        before, self._seen = self._seen, (self.page.handled, in_the_way, thread_time())
         requests, spent, cpu = (new - old for new, old in zip(self._seen, before, strict=True))
         if requests > 0:
-            # While an async request awaits, it is in nobody's way.
             count, cost = self._recent = (
                 self._recent[0] * 0.75 + requests,
-                self._recent[1] * 0.75 + (spent if self.blocking else cpu),
+                self._recent[1] * 0.75 + (spent if self.blocking else max(spent, cpu)),
             )
             self.keeps_loans = self.index == 0 and not self.draining and cost < SLOW_HANDLER * count
         return cpu

@@ -4,6 +4,7 @@ So connections run the same code under both loops, and moving one to another wor
 """
 
 import asyncio
+from time import monotonic
 
 from prefork.process.reactor import Callback, Cancellable, Reactor
 
@@ -12,7 +13,12 @@ class NestedReactor(Reactor):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__()
         self.loop = loop
-        loop.add_reader(self.fileno(), self.dispatch)
+        loop.add_reader(self.fileno(), self._on_events)
+
+    def _on_events(self) -> None:
+        began = monotonic()
+        self.dispatch()
+        self.dispatching += monotonic() - began
 
     def call_soon(self, callback: Callback) -> None:
         self.loop.call_soon(callback)
