@@ -102,7 +102,7 @@ def publish() -> None:
 @click.argument("interfaces", nargs=-1, type=click.Choice(["wsgi", "asgi"]))
 @click.option("--seconds", default=1200.0, type=click.FloatRange(1), help="Length of each interface's run.")
 @click.option("--seed", type=int, default=lambda: random.randrange(10**6), help="By default a new one.")
-@click.option("--rate", default=1000.0, type=click.FloatRange(10), help="Requests a second, at most.")
+@click.option("--rate", default=1000.0, type=click.FloatRange(10), help="Requests a second, between rushes.")
 @click.option("--pause", default=2.0, type=click.FloatRange(0), help="Mean seconds between disturbances.")
 @click.option("--threads", default=1, type=_COUNT, help="Threads in each WSGI worker.")
 @click.option("--jobs/--no-jobs", default=True, help="Have some of the requests enqueue jobs.")

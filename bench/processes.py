@@ -131,10 +131,16 @@ class Tree:
         return self._log.read()
 
     def members(self) -> list[psutil.Process]:
-        try:
-            return [self._root, *self._root.children(recursive=True)]
-        except psutil.NoSuchProcess:
-            return []
+        """The root first. Its session also holds the descendants whose parent has died."""
+        members = {}
+        with suppress(psutil.NoSuchProcess):
+            members = {member.pid: member for member in (self._root, *self._root.children(recursive=True))}
+        for pid in psutil.pids():
+            with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if pid not in members and os.getsid(pid) == self.process.pid:
+                    orphan = psutil.Process(pid)
+                    members |= {pid: orphan} if orphan.status() != psutil.STATUS_ZOMBIE else {}
+        return list(members.values())
 
     def each(self, read: Callable[[psutil.Process], T]) -> list[T]:
         """One reading for each process that lives long enough to give it."""

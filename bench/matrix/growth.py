@@ -58,7 +58,7 @@ WORK: dict[str, tuple[int, Callable[[Server, int], None]]] = {
         lambda server, size: _ask(server, request(headers={"Cookie": "c" * size}), 200),
     ),
     "Pipelined requests": (1000, _pipeline),
-    "Open connections": (500, _connections),
+    "Open connections": (1000, _connections),
     "Bytes in a WebSocket message": (MB, _message),
 }
 

@@ -5,7 +5,7 @@ import itertools
 import random
 import socket
 import struct
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from time import perf_counter
@@ -25,6 +25,7 @@ BAD_RELEASES = {
 }
 # Silent; half a head; half a body, which must never reach the app; and a response that is never read.
 _STALLS = [b"", request()[:20], request("/instant/0", body=bytes(2000))[:-1000], request("/large/unread")]
+_RUSH = 0.1
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 Act = Callable[[random.Random], Awaitable[None]]
@@ -69,11 +70,11 @@ class Chaos:
         )
 
     async def _deal(self, acts: list[Act], chance: random.Random, until: float, pause: float) -> None:
-        """Shuffled like a deck, so that even a short run has some of each."""
-        while True:
+        """Shuffled like a deck. The first is dealt to its end, so that the shortest run has some of each."""
+        for deck in itertools.count():
             for act in chance.sample(acts, len(acts)):
-                await asyncio.sleep(min(chance.uniform(0, 2 * pause), max(until - perf_counter(), 0)))
-                if perf_counter() >= until:
+                await asyncio.sleep(chance.uniform(0, 2 * pause))
+                if deck and perf_counter() >= until:
                     return
                 await act(random.Random(chance.random()))
 
@@ -105,30 +106,33 @@ class Chaos:
         self._note("scalings", count := chance.randint(2, 4))
         await self.command("scale", str(count))
 
-    def _pick(self, chance: random.Random, depth: int) -> psutil.Process | None:
-        """A child of the master is a template, and a grandchild is a worker of some kind."""
-        generation: Sequence[psutil.Process] = self.server.members()[:1]
-        with suppress(psutil.NoSuchProcess):
-            for _ in range(depth):
-                generation = [child for parent in generation for child in parent.children()]
-            return chance.choice(generation) if generation else None
-        return None
+    async def _pick(self, chance: random.Random, templates: bool) -> psutil.Process | None:
+        """A template, or else a worker of any kind with the clients at full speed."""
+        master = self.server.process.pid
+        family = self.server.each(lambda member: (member, member.ppid()))
+        fitting = [
+            member for member, parent in family if member.pid != master and (parent == master) == templates
+        ]
+        self.record.rush = not templates
+        await asyncio.sleep(_RUSH)
+        self.record.rush = False
+        return chance.choice(fitting) if fitting else None
 
     async def _kill_worker(self, chance: random.Random) -> None:
-        if victim := self._pick(chance, 2):
+        if victim := await self._pick(chance, templates=False):
             with suppress(psutil.NoSuchProcess):
                 self._last_kill = self._note("workers killed", victim.pid)
                 self.record.kills[self._last_kill] = victim.pid
                 victim.kill()
 
     async def _kill_template(self, chance: random.Random) -> None:
-        if victim := self._pick(chance, 1):
+        if victim := await self._pick(chance, templates=True):
             with suppress(psutil.NoSuchProcess):
                 self._last_kill = self._note("templates killed", victim.pid)
                 victim.kill()
 
     async def _suspend(self, chance: random.Random) -> None:
-        if victim := self._pick(chance, 2):
+        if victim := await self._pick(chance, templates=False):
             with suppress(psutil.NoSuchProcess):
                 self._note("workers suspended", victim.pid)
                 victim.suspend()

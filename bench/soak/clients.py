@@ -4,8 +4,10 @@ import asyncio
 import itertools
 import random
 import zlib
+from collections.abc import Coroutine
 from contextlib import closing
 from time import perf_counter
+from typing import Any
 
 from bench.client import Connection, Reply
 from bench.servers import request
@@ -32,20 +34,23 @@ class Clients:
         self.jobs = jobs
         self._numbers = itertools.count(1)
 
-    async def run(self, seed: int, until: float) -> None:
+    async def run(self, seed: int, meanwhile: Coroutine[Any, Any, None]) -> None:
+        """Send requests until `meanwhile` has ended."""
+        task = asyncio.create_task(meanwhile)
         await asyncio.gather(
-            *(self._client(random.Random(f"{seed} {each}"), until) for each in range(CLIENTS))
+            task, *(self._client(random.Random(f"{seed} {n}"), task) for n in range(CLIENTS))
         )
 
-    async def _client(self, chance: random.Random, until: float) -> None:
-        while perf_counter() < until:
+    async def _client(self, chance: random.Random, task: asyncio.Task[None]) -> None:
+        while not task.done():
             with closing(Connection(self.port)) as connection:
                 previous = None
                 for _ in range(chance.choice((1, 10, 1000))):
-                    if perf_counter() >= until:
+                    if task.done():
                         break
                     # Half of the requests follow the last at once, which is when a loan is being settled.
-                    await asyncio.sleep(chance.choice((0, 2)) * chance.expovariate(self.rate / CLIENTS))
+                    if not self.record.rush and chance.random() < 0.5:
+                        await asyncio.sleep(2 * chance.expovariate(self.rate / CLIENTS))
                     reconnects = connection.reconnects
                     reply = await self._send(connection, chance)
                     if previous and previous.ok and connection.reconnects > reconnects:

@@ -13,6 +13,8 @@ _DYING = 0.5
 @dataclass
 class Record:
     began: float = 0
+    rush: bool = False
+    """While this is set the clients do not pause, so that a blow lands on a worker in mid-stride."""
     counts: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
     events: list[tuple[float, str]] = field(default_factory=list)

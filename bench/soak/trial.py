@@ -26,6 +26,7 @@ from prefork.jobs import Queue
 WORKERS = 2
 _SETTLING = 35
 _MEMORY_SLACK = 1.1
+_OPENED_LAZILY = 2
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,10 @@ class Census:
         return cls(len(server.members()), sum(server.each(psutil.Process.num_fds)), resident // 2**20)
 
     def within(self, start: "Census") -> bool:
-        leaks = self.descriptors > start.descriptors or self.megabytes > start.megabytes * _MEMORY_SLACK
+        leaks = (
+            self.descriptors > start.descriptors + _OPENED_LAZILY
+            or self.megabytes > start.megabytes * _MEMORY_SLACK
+        )
         return self.processes == start.processes and not leaks
 
 
@@ -102,14 +106,14 @@ def run(plan: Plan) -> Record:
 async def _soak(plan: Plan, chaos: Chaos, queue: Queue) -> None:
     server, record = chaos.server, chaos.record
     clients = Clients(server.port, record, plan.rate, plan.jobs)
-    await clients.run(-plan.seed, perf_counter() + 0.5)
+    await clients.run(-plan.seed, asyncio.sleep(0.5))
     await _come_to_rest(chaos, queue)
     server.settle(0.3)
     start, files = Census.of(server), _open_files(server)
 
     until = perf_counter() + plan.seconds
     progress = asyncio.create_task(_show_progress(server, record))
-    await asyncio.gather(clients.run(plan.seed, until), chaos.run(plan.seed, until, plan.pause))
+    await clients.run(plan.seed, chaos.run(plan.seed, until, plan.pause))
     progress.cancel()
 
     await _come_to_rest(chaos, queue)
@@ -117,13 +121,9 @@ async def _soak(plan: Plan, chaos: Chaos, queue: Queue) -> None:
         extra = dict(_open_files(server) - files)
         record.fault(perf_counter(), f"resources did not return. More descriptors than at first: {extra}")
     console.print(f"Before: {start}. After: {Census.of(server)}.")
-    members = server.members()
     await chaos.command("stop")
-    if not await _eventually(lambda: server.process.poll() == 0 and not any(map(_alive, members))):
-        left = [member.pid for member in members if _alive(member)]
-        record.fault(
-            perf_counter(), f"after `stop` the exit status is {server.process.poll()}, and {left} live"
-        )
+    if not await _eventually(lambda: server.process.poll() == 0 and not server.members()):
+        record.fault(perf_counter(), f"`stop` left status {server.process.poll()} and {server.members()}")
 
 
 async def _come_to_rest(chaos: Chaos, queue: Queue) -> None:
@@ -139,13 +139,6 @@ async def _eventually(condition: Callable[[], bool]) -> bool:
     while not (met := condition()) and perf_counter() < deadline:
         await asyncio.sleep(0.05)
     return met
-
-
-def _alive(member: psutil.Process) -> bool:
-    try:
-        return member.is_running() and member.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 async def _show_progress(server: Server, record: Record) -> None:
