@@ -1,5 +1,6 @@
 """Requests a second."""
 
+import statistics
 import threading
 import urllib.request
 from collections.abc import Iterator
@@ -45,9 +46,16 @@ def hello_wsgi(effort: Effort) -> Iterator[Row]:
 
 def framework(title: str, ours: str, peers: list[str], effort: Effort) -> Iterator[Row]:
     wanted, data = launches([ours, *peers], f"on_{title.lower()}"), request("/items/7")
-    figures = start_and_race(wanted, effort, repeating(data))
+    alone: list[float] = []
+
+    def load(server: Server, seconds: float) -> Run:
+        if server.launch is wanted[ours]:  # the app by itself takes a turn in each round too
+            alone.append(direct.cost(server.launch.app, data))
+        return repeating(data)(server, seconds)
+
+    figures = start_and_race(wanted, effort, load)
     yield rate_row(f"{title} JSON endpoint", figures, ours, peers, times=1)
-    app = direct.cost(wanted[ours].app, data)
+    app = statistics.median(alone)
     own = {name: cpu - app for name, cpu in column(figures, "cpu", wanted).items()}
     note = f"The app alone takes {app:.0f}"
     yield Row(f"{title}, the server's own cost", "µs a request", own.pop(ours), own, True, times=2, note=note)
