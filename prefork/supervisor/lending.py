@@ -30,7 +30,7 @@ _TICK = 0.002
 _SLOW_TICK = 0.25
 _LONG_PATIENCE = 0.05  # before reclaiming, when no other worker is free to gain by it
 _MOST_PER_TICK = 256
-_SPARE = 64  # descriptors that connections may not use, besides those that each worker costs
+_SPARE = 96  # descriptors that connections may not use, besides those that each worker costs
 
 
 @dataclass
@@ -117,7 +117,8 @@ class Desk:
             if operation == loans.ADOPT:
                 if fds:
                     self._lent[ticket] = (fds.pop(0), detail)
-                    self._mind_descriptors()
+                    if not self._mind_descriptors() and self.connections > self._room + _SPARE // 8:
+                        os.close(self._lent.pop(ticket)[0])  # The worker serves it without our copy.
                     if not self._timer:
                         self._wake()
             elif operation == loans.HOLD_ESCROW:
@@ -188,7 +189,7 @@ class Desk:
         """Keep some descriptors for starting workers. False if there is no room for another connection."""
         limit = self._supervisor.descriptor_limit
         lanes = sum(len(each.board.lanes) + 8 for each in self._supervisor.children.values())
-        room = limit - _SPARE - lanes
+        room = self._room = limit - _SPARE - lanes - min(lanes, limit // 8)  # A reload may double them.
         if (over := self.connections - room) >= 0:
             self.parking.make_room(over + 1 + room // 64)
             if monotonic() - self._complained > 60:
