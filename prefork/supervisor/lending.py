@@ -117,7 +117,7 @@ class Desk:
             if operation == loans.ADOPT:
                 if fds:
                     self._lent[ticket] = (fds.pop(0), detail)
-                    if not self._mind_descriptors() and self.connections > self._room + _SPARE // 8:
+                    if self._mind_descriptors() < -_SPARE // 8:
                         os.close(self._lent.pop(ticket)[0])  # The worker serves it without our copy.
                     if not self._timer:
                         self._wake()
@@ -185,11 +185,11 @@ class Desk:
         self.refused += 1
         self.parking.refuse(fd, b"" if self._tls else parting_words(503, detail, (b"retry-after", b"1")))
 
-    def _mind_descriptors(self) -> bool:
-        """Keep some descriptors for starting workers. False if there is no room for another connection."""
+    def _mind_descriptors(self) -> int:
+        """Keep some descriptors for starting workers. Returns how many more connections there is room for."""
         limit = self._supervisor.descriptor_limit
         lanes = sum(len(each.board.lanes) + 8 for each in self._supervisor.children.values())
-        room = self._room = limit - _SPARE - lanes - min(lanes, limit // 8)  # A reload may double them.
+        room = limit - _SPARE - lanes - min(lanes, limit // 8)  # A reload may double them.
         if (over := self.connections - room) >= 0:
             self.parking.make_room(over + 1 + room // 64)
             if monotonic() - self._complained > 60:
@@ -197,14 +197,14 @@ class Desk:
                 logger.warning(
                     "Near the limit of %d descriptors: closing idle connections. See ulimit -n.", limit
                 )
-        self._roster.flags[CROWDED] = crowded = self.connections >= room
-        return not crowded
+        self._roster.flags[CROWDED] = self.connections >= room
+        return room - self.connections
 
     def _accept(self, most: int) -> None:
         for index, listener in enumerate(self._accepting):
             for _ in range(most):
                 try:
-                    if not self._mind_descriptors():
+                    if self._mind_descriptors() <= 0:
                         return
                     sock, _ = listener.sock.accept()
                 except OSError:
