@@ -1,0 +1,3 @@
+from django.core.wsgi import get_wsgi_application  # type: ignore[import-untyped]
+
+application = get_wsgi_application()
