@@ -146,12 +146,10 @@ class Sequences(RuleBasedStateMachine):
 
     def check_slots(self):
         workers, policy = self.world.processes.values(), self.policy
-        serving = Counter(each.slot for each in workers if each.phase is Phase.READY)
-        assert set(serving.values()) <= {1}
-        trying = [
-            w for w in workers if not (w.was_ready or w.deliberate)
-        ]  # starting, or killed for its slowness
-        replacing = Counter(w.release for w in trying if w.slot in serving)
+        serving = {each.slot: each.id for each in workers if each.phase is Phase.READY}
+        assert len(serving) == len(self.world.ids(Phase.READY)), "one worker serves in a slot"
+        trying = [w for w in workers if not (w.was_ready or w.deliberate)]  # even if killed for its slowness
+        replacing = Counter(w.release for w in trying if w.id > serving.get(w.slot, math.inf))
         assert set(replacing.values()) <= {1}, "one replacement at a time"
         assert len({(slot.pool, slot.index) for slot in policy.slots}) == len(policy.slots)
         unanswered = set(self.world.releases[1:]) - {each.release for each in self.world.actions(r.Reloaded)}
