@@ -56,7 +56,7 @@ def _of_processes(master: "Master") -> Iterator[_Family]:
         busy[label] = sum(any(map(busy_since, each.board.lanes)) for each in children)
         loads = [master.meter.pace(each).load for each in children if each.record.phase is Phase.READY]
         load[label] = round(sum(loads) / max(len(loads), 1), 3)
-        for cause in (*RESTART_CAUSES, *(cause for where, cause in totals.restarts if where == pool)):
+        for cause in RESTART_CAUSES:
             restarts[f'{{pool="{pool}",cause="{cause}"}}'] = totals.restarts[pool, cause]
     reloads = {f'{{outcome="{outcome}"}}': n for outcome, n in totals.reloads.items()}
     yield "workers", "gauge", "Worker processes.", workers

@@ -13,8 +13,7 @@ from prefork.process.scoreboard import BOUNDS, QUEUED, SPENT, TASKS
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
 
-RESTART_CAUSES = ("crash", "boot", "exit", "timeout", "requests", "memory", "age", "reload")
-_NOT_REPLACED = ("stop", "scale", "disconnect")
+RESTART_CAUSES = ("crash", "boot", "exit", "timeout", "cancel", "requests", "memory", "age", "reload")
 
 
 @dataclass
@@ -64,7 +63,7 @@ class Totals:
     def _on_exit(self, child: Child, _status: object) -> None:
         self._of_the_dead.add_worker(child)
         record = child.record
-        if record.cause and record.cause not in _NOT_REPLACED and not record.pool.auxiliary:
+        if record.cause and record.cause in RESTART_CAUSES and not record.pool.auxiliary:
             self.restarts[record.slot.pool, record.cause] += 1
 
     def _on_reloaded(self, _release: object, failure: str | None) -> None:
