@@ -37,8 +37,11 @@ def cost(effort: Effort) -> Iterator[Row]:
 
     with Rig() as rig:
         backends = [rig.instant_backend().ready()]
-        starters = {"prefork": rig.prefork, "nginx": rig.nginx, "HAProxy": rig.haproxy}
-        proxies = {name: start(backends, SERVER_CPU).ready() for name, start in starters.items()}
+        proxies = {
+            "prefork": rig.prefork(backends, SERVER_CPU).ready(),
+            "nginx": rig.nginx(backends, SERVER_CPU).ready(),
+            "HAProxy": rig.haproxy(backends, SERVER_CPU).ready(),
+        }
         for work, data, times in (
             ("Small responses", request(), 0.7),
             (

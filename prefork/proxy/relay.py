@@ -205,7 +205,7 @@ class Relay(Exchange):
 
     def on_lost(self, upstream: Upstream) -> None:
         why = f"{upstream.error or 'It closed the connection'}."
-        arrived = self.sent != upstream.unreceived
+        arrived = self.sent not in (0, upstream.unreceived)
         if self._left == UNTIL_CLOSE and not upstream.error:
             self._end()
             self.conn.write(b"", last=True)

@@ -34,6 +34,8 @@ def attach(master: "Master") -> None:
     registry = open_registry(settings.registry)
     address = _address(master.listeners[0], settings.advertise, registry)
     registry.check(address)
+    if not registry.any_host and address.startswith(("127.", "[::1]")):
+        logger.warning("Proxies on other hosts cannot reach %s. Use --bind 0.0.0.0:PORT for them.", address)
     if settings.certfile:
         logger.warning(
             "prefork proxy speaks plain HTTP to its backends, so it cannot use this one (--certfile)."
