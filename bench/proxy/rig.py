@@ -91,8 +91,10 @@ class Rig(ExitStack):
         return self._prefork(["serve", "bench.proxy.app:handler", "-w", "1", *register], ALL_CPUS, env)
 
     def instant_backend(self) -> Node:
-        """nginx, answering by itself on the client's CPU."""
-        return self._nginx("", 'return 200 "Hello, world!";', LOAD_CPU)
+        """nginx, answering by itself on the client's CPU. Only a query gets an ETag, which is never the same."""
+        return self._nginx(
+            "", 'if ($args) { add_header ETag $request_id; } return 200 "Hello, world!";', LOAD_CPU
+        )
 
     def prefork(
         self, backends: Sequence[Node] = (), cpus: Collection[int] = ALL_CPUS, workers: int = 1

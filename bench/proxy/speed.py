@@ -45,8 +45,8 @@ def cost(effort: Effort) -> Iterator[Row]:
         for work, data, times in (
             ("Small responses", request(), 0.7),
             (
-                "The same, with a browser's headers and a new URL each time",
-                request(f"/{wrk.UNIQUE}", _BROWSER),
+                "The same, with a browser's headers and a new URL and ETag each time",
+                request(f"/?{wrk.UNIQUE}", _BROWSER),
                 None,
             ),
         ):

@@ -14,7 +14,7 @@ from prefork.http.errors import BadMessage, BadResponse
 from prefork.http.head import CHUNKED, Head
 from prefork.http.reader import MAX_HEAD
 from prefork.proxy.balance import FADING
-from prefork.proxy.headers import UNTIL_CLOSE, Reply, as_chunk, replies, wants_tunnel
+from prefork.proxy.headers import UNTIL_CLOSE, Reply, as_chunk, replies
 from prefork.proxy.service import CONNECT_TIMEOUT, Backend, Service
 from prefork.proxy.tunnel import Tunnel
 from prefork.proxy.upstream import Upstream
@@ -147,12 +147,11 @@ class Relay(Exchange):
         self._unread = data
 
     def _switch(self, reply: Reply, early: bytes) -> None:
-        if reply.upgrade != b"websocket" or not wants_tunnel(self.head):
-            raise BadResponse("It switched to a protocol that was not asked for.")
+        response = reply.switching(self.head)
         upstream, self.upstream = self.upstream, None
         assert upstream
         self.backend.note_success()
-        Tunnel(self.conn, upstream, self.backend).open(reply.switching(), early)
+        Tunnel(self.conn, upstream, self.backend).open(response, early)
 
     def _begin_answer(self, reply: Reply, body: bytes) -> None:
         self._reply, self.request = reply, None

@@ -1,6 +1,7 @@
 """Backends that do exactly what a test says, on plain sockets."""
 
 import http.client
+import itertools
 import socket
 import struct
 import threading
@@ -163,12 +164,17 @@ class Load:
         until(lambda: len(self.answered) >= goal or self.failed, "more answers")
 
     def _run(self, proxy, method, number):
+        names = (f"{number}-{count}" for count in itertools.count())
         try:
-            with proxy.connect() as client:
-                sent = 0
-                while self._running:
-                    name = f"{number}-{(sent := sent + 1)}"
-                    reply = client.ask(f"/?note={name}", method, body=b"x" if method == "POST" else None)
-                    (self.answered if reply.status == 200 else self.failed).append((name, reply.text))
+            while self._running:
+                with proxy.connect() as client:
+                    self._converse(client, method, names)
         except (OSError, http.client.HTTPException) as error:
             self.failed.append(error)
+
+    def _converse(self, client, method, names):
+        for name in names:
+            reply = client.ask(f"/?note={name}", method, body=b"x" if method == "POST" else None)
+            (self.answered if reply.status == 200 else self.failed).append((name, reply.text))
+            if reply.headers["Connection"] == "close" or not self._running:
+                return

@@ -9,7 +9,6 @@ import os
 import secrets
 import socket
 import stat
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -27,7 +26,8 @@ class Directory(Registry):
 
     def __init__(self, path: str | None) -> None:
         self._private = not path
-        self.name = os.path.abspath(path or f"{tempfile.gettempdir()}/prefork-registry-{os.geteuid()}")
+        temporary = os.environ.get("TMPDIR") or "/tmp"
+        self.name = os.path.abspath(path or f"{temporary}/prefork-registry-{os.geteuid()}")
         self._entry: tuple[str, int] | None = None  # the path and the descriptor
 
     def check(self, address: str | None = None) -> None:
