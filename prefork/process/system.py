@@ -18,7 +18,7 @@ DUMP_SIGNAL = signal.SIGRTMAX - 1 if sys.platform == "linux" else signal.SIGUSR2
 
 def anonymous_file(name: str, size: int = 0) -> int:
     """A file with no name, to share between processes. Its pages cost nothing until they are touched."""
-    if sys.platform == "linux":
+    if hasattr(os, "memfd_create"):  # not even on Linux, in a Python that was built for an old glibc
         fd = os.memfd_create(f"prefork-{name}")
     else:
         import tempfile
