@@ -89,17 +89,18 @@ class Settings:
 
     max_body: int = _setting("1G", v.size, "SIZE", "Larger request bodies get 413; 0 for no limit.", HTTP)
     max_spill: int = _setting(
-        "4G", v.size, "SIZE", "Cap on the temporary files that all workers keep for slow clients; 0 for none.", HTTP)
+        "4G", v.size, "SIZE", "Cap on all workers' temporary files for large bodies; 0 forbids them.", HTTP)
     max_queue: int = _setting(
         "1024", v.count(1, 1_000_000), "N", "Requests that may wait for a worker; the excess gets 503.", HTTP)
     max_requests: int = _setting(
         "off", v.count(0, 10**15), "N", "Recycle a worker after this many requests or jobs.")
-    max_memory: int = _setting("off", v.size, "SIZE", "Recycle a worker whose private memory passes this.")
+    max_memory: int = _setting("off", v.memory, "SIZE", "Recycle a worker whose private memory passes this.")
     max_age: float = _setting("off", v.duration, "TIME", "Recycle a worker that has run this long.")
 
     ws_max_size: int = _setting("16M", v.size, "SIZE", "Largest WebSocket message; 0 for no limit.", SERVE)
     ws_ping_interval: float = _setting(
-        "20s", v.duration, "TIME", "Ping a quiet WebSocket after this long, and drop it after as long again.", SERVE)
+        "20s", v.duration, "TIME",
+        "Ping a quiet WebSocket after this long, and drop it after as long again; 0 for no pings.", SERVE)
     ws_compression: bool = _setting("on", v.switch, "", "Accept permessage-deflate on WebSockets.", SERVE)
 
     jobs: str | None = _setting(None, v.text, "MODULE:NAME", "Also run this queue's jobs.", SERVE, fixed=True)

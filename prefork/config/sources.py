@@ -15,6 +15,14 @@ from prefork.config.values import suggestion
 from prefork.errors import PreforkError
 
 _Entry = tuple[str, object, str]  # setting, value, place
+# What gunicorn and uvicorn call some of the settings.
+_ELSEWHERE = {
+    **dict.fromkeys(("host", "port", "uds"), "bind"),
+    "forwarded_allow_ips": "trusted_proxy",
+    "timeout_keep_alive": "keep_alive",
+    "worker_class": "interface",
+    "wsgi_app": "app",
+}
 
 
 def load(
@@ -104,7 +112,7 @@ def _from_file(named: Path | None, directory: Path) -> Iterator[_Entry]:
                 raise PreforkError(
                     f"Unknown table [{key}] in {place}. Put the settings there with no heading."
                 )
-            near = suggestion(name.lower(), DECLARATIONS)
+            near = suggestion(_ELSEWHERE.get(name, name.lower()), DECLARATIONS)
             raise PreforkError(f"Unknown key '{key}' in {place}.{near}")
         if seen.setdefault(name, key) != key:
             raise PreforkError(f"'{seen[name]}' and '{key}' in {place} are the same setting. Keep one.")
@@ -113,13 +121,14 @@ def _from_file(named: Path | None, directory: Path) -> Iterator[_Entry]:
 
 def _read_table(path: Path) -> tuple[dict[str, Any], str]:
     try:
-        document = tomllib.loads(path.read_text("utf-8-sig"))
+        document = tomllib.loads(text := path.read_text("utf-8-sig"))
     except OSError as error:
         raise PreforkError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise PreforkError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise PreforkError(f"{path} is not valid TOML: {error}.") from None
+        hint = " It has a no-break space, which TOML does not take for a space." if "\xa0" in text else ""
+        raise PreforkError(f"{path} is not valid TOML: {error}.{hint}") from None
     if path.name != "pyproject.toml" and document.keys() != {"tool"}:
         return document, str(path)
     tools = document.get("tool", {})

@@ -2,6 +2,7 @@
 
 import difflib
 import ipaddress
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 
@@ -87,7 +88,13 @@ def positive_duration(value: object) -> float:
 
 
 def size(value: object) -> int:
-    return int(_quantity(value, _BYTES, "a size such as 65536, 512M or 1G"))
+    return math.ceil(_quantity(value, _BYTES, "a size such as 65536, 512M or 1G"))
+
+
+def memory(value: object) -> int:
+    if 0 < (limit := size(value)) < _BYTES["m"]:
+        raise ValueError("no worker is that small. A bare number counts bytes; write megabytes as 512M.")
+    return limit
 
 
 def address(value: object) -> str:

@@ -17,6 +17,8 @@ class AccessLog:
             _logger.setLevel(logging.INFO)  # It was asked for by name, whatever --log-level says.
 
     def record(self, conn: Connection, status: int, size: int, seconds: float) -> None:
+        if _logger.level > logging.INFO:
+            return
         head = conn.head
         client = origin(conn, head.fields)[0] if head else conn.peer
         host = client[0] if client else "-"

@@ -82,7 +82,7 @@ class _Directory:
         self._swept = 0.0
 
     def serve(self, conn: Connection, head: Head, body: bytes, more: bool) -> None:
-        reads = head.method == "GET" or head.method == "HEAD"
+        reads = head.method in ("GET", "HEAD") and head.upgrade != b"websocket"
         try:
             if reads and (self._send_copy(conn, head) or self._send_file(conn, head)):
                 return

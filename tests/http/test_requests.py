@@ -70,13 +70,12 @@ def test_continue_comes_before_the_body_is_sent(server, expectation):
         assert client.send(b"ok").read().text == "ok"
 
 
-@pytest.mark.parametrize("connection", ["keep-alive", "close"])
 @pytest.mark.parametrize("interface", INTERFACES)
-def test_an_early_refusal_survives_the_upload(serve, interface, connection):
-    reply = serve(f"mirror:refusing_{interface}").ask(
-        "/", "POST", {"Connection": connection}, bytes(10 << 20)
-    )
-    assert (reply.status, reply.text) == (401, "Who are you?")
+def test_an_early_refusal_survives_the_upload(serve, interface):
+    server = serve(f"mirror:refusing_{interface}")
+    for connection in ("keep-alive", "close"):
+        reply = server.ask("/", "POST", {"Connection": connection}, bytes(10 << 20))
+        assert (reply.status, reply.text) == (401, "Who are you?")
 
 
 @pytest.mark.parametrize(

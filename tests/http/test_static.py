@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.http.support import open_files
-from tests.support import request_bytes, until
+from tests.http.support import open_files, websocket
+from tests.support import GUARD, request_bytes, until
 
 SMALL, LARGE = os.urandom(1000), os.urandom(3_000_000)
 DATE, EARLIER = "Sun, 09 Sep 2001 01:46:40 GMT", "Sun, 09 Sep 2001 01:46:39 GMT"
@@ -82,63 +82,21 @@ def test_a_directory_gains_its_slash(server, path, there):
 
 
 def test_nothing_hidden_outside_or_unusual_is_served(server, root):
-    paths = [
-        "missing",
-        "bare",
-        "bare/",
-        "small.bin/",
-        "pipe",
-        "loop",
-        ".env",
-        "%2eenv",
-        ".git/config",
-        "docs/.hidden",
-        "docs%2f.hidden",
-        "env",
-        "git/config",
-        "../secret",
-        "%2e%2e/secret",
-        "..%2fsecret",
-        "docs/../../secret",
-        "docs%2f..%2f..%2fsecret",
-        "%252e%252e/secret",
-        "..%5csecret",
-        "out",
-        "up/secret",
-        "twin/secret",
-        "small.bin%00",
-        "%ff",
-    ]
+    paths = ["missing", "bare", "bare/", "small.bin/", "pipe", "loop", "small.bin%00", "%ff"]
+    paths += [".env", "%2eenv", ".git/config", "docs/.hidden", "docs%2f.hidden", "env", "git/config"]
+    paths += ["../secret", "%2e%2e/secret", "..%2fsecret", "docs/../../secret", "docs%2f..%2f..%2fsecret"]
+    paths += ["%252e%252e/secret", "..%5csecret", "out", "up/secret", "twin/secret"]
     paths += [f"{root.parent}/secret", f"{root.parent}/secret".replace("/", "%2f"), "x" * 5000]
     with server.connect() as client:
         assert {path: client.ask(f"/static/{path}").status for path in paths} == dict.fromkeys(paths, 404)
 
 
-@given(
-    st.lists(
-        st.sampled_from(
-            [
-                "/",
-                "/",
-                "..",
-                ".",
-                "%2e",
-                "%2f",
-                "docs",
-                "up",
-                "git",
-                "out",
-                "latest",
-                "secret",
-                ".env",
-                "config",
-            ]
-        ),
-        max_size=8,
-    )
-)
+_NAMES = ["..", ".", "", "%2e%2e", "docs", "up", "git", "out", "latest", "secret", ".env", "config"]
+
+
+@given(st.lists(st.tuples(st.sampled_from(["/", "%2f"]), st.sampled_from(_NAMES)).map("".join), max_size=5))
 def test_no_path_reaches_a_secret(server, pieces):
-    reply = server.ask("/static/" + "".join(pieces))
+    reply = server.ask("/static" + "".join(pieces))
     assert reply.status in (200, 301, 404) and b"SECRET" not in reply.body
 
 
@@ -216,6 +174,12 @@ def test_a_directory_at_the_root_leaves_the_rest_to_the_app(serve, root):
     assert server.ask("/echo", "POST", body=b"posted").text == "posted"
     for path in ("/.env", "//docs", "/missing"):
         assert server.ask(path + "?id=app").text.endswith(" app")
+
+
+def test_an_index_page_does_not_hide_a_websocket(serve, root):
+    with websocket(serve("sockets:app", "--static", f"/={root}")) as socket:
+        socket.send("through")
+        assert socket.recv(GUARD) == "through"
 
 
 def test_a_missing_directory_stops_the_start(serve):

@@ -91,6 +91,8 @@ class WebSocket(Exchange):
             report(self._conn, head, error, unanswered=False)
         if self._unanswered:
             self._conn.fail()
+            if self._denial:
+                self._denial.on_close()
             self._end()
         elif self._state == OPEN:
             self._close(code)
@@ -255,6 +257,8 @@ class WebSocket(Exchange):
         self._end()
 
     def on_drain(self) -> None:
+        if self._state == OPEN:
+            self._read_ahead()  # The app still gets what has arrived.
         if self._state == OPEN:
             self._close(_RESTART, "The server is restarting.")
 
