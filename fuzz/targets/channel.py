@@ -34,5 +34,5 @@ def check(data: bytes) -> None:
     for message in whole[0]:
         assert isinstance(message["op"], str) and not message.get("fds")
         if message["op"] == "letter":
-            with suppress(ValueError):  # the one error that the master expects
+            with suppress(ValueError, RecursionError):  # what its callers expect
                 letters.decode(message["body"])

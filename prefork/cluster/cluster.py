@@ -296,8 +296,8 @@ class Cluster(MasterEmitter):
             return self._post.relay(child, letter)
         try:
             message = codec.decode(letter["body"])
-        except ValueError as error:
-            return logger.error("A message from worker %d is not JSON: %s.", worker.id, error)
+        except (ValueError, RecursionError) as error:
+            return logger.error("A message from worker %d cannot be read: %s.", worker.id, error)
         if worker._listeners["message"]:
             worker._emit("message", message)
         if self._listeners["message"]:

@@ -246,6 +246,7 @@ class Link:
             self.closed = True
             self._reactor.unwatch(self.channel.fileno())
             self.channel.close()
+            self.on_letter = self._on_message  # Its replacement may hold this link's owner in a cycle.
 
     def _on_event(self, events: int) -> None:
         if events & WRITE:

@@ -86,7 +86,10 @@ class CurrentWorker(Emitter):
             self._call(listener)
 
     def _on_letter(self, letter: Message) -> None:
-        message = codec.decode(letter["body"])
+        try:
+            message = codec.decode(letter["body"])
+        except (ValueError, RecursionError) as error:
+            return logger.error("A message cannot be read: %s.", error)
         for listener in self._listeners["message"]:
             self._call(listener, message)
 

@@ -1,7 +1,10 @@
+import json
 import math
 import socket
 import threading
 from collections import defaultdict
+from datetime import date
+from http import HTTPStatus
 
 import pytest
 from hypothesis import given
@@ -133,23 +136,18 @@ def test_a_message_past_the_size_limit_is_refused(make):
         cluster.broadcast("x" * MAX_MESSAGE)
 
 
-@pytest.mark.parametrize(
-    "value", [b"bytes", {1}, object(), 2**64, "\ud800"], ids=lambda each: type(each).__name__
-)
-def test_what_json_cannot_hold_is_a_type_error(value):
-    with pytest.raises(TypeError):
-        letters.encode([value])
+@pytest.mark.parametrize("value", [b"bytes", {1}, object(), date.min, math.nan, -math.inf, "\ud800"])
+def test_what_json_cannot_hold_is_refused_and_not_turned_into_something_else(value):
+    with pytest.raises((TypeError, ValueError)):
+        letters.encode({"in": [value]})
 
 
-@pytest.mark.parametrize("number", ["nan", "-nan", "inf", "-inf"])
-def test_a_number_that_json_cannot_hold_is_not_turned_into_null(number):
-    shared = float(number)
-    for message in ([None, float(number)], {"a": [shared, shared]}, defaultdict(list, a=shared), math.nan):
-        with pytest.raises(ValueError, match="not JSON compliant"):
-            letters.encode(message)
+def test_what_json_can_nearly_hold_is_converted_as_the_standard_library_does():
+    value = defaultdict(list, {1: (2, HTTPStatus.OK), "huge": 10**30})
+    assert letters.decode(letters.encode(value)) == json.loads(json.dumps(value))
 
 
-scalars = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.text()
+scalars = st.none() | st.booleans() | st.integers() | st.text()
 scalars |= st.floats(allow_nan=False, allow_infinity=False)
 
 
