@@ -48,6 +48,11 @@ class Intake:
             reactor.unwatch(fd)
             reactor.watch(fd, READ | EXCLUSIVE, partial(self._on_ready, take))
 
+    def rotate(self) -> None:
+        """This also finds work for which the kernel woke only a lane that has since left."""
+        if not self._paused:
+            self.open()
+
     def pause(self, seconds: float) -> None:
         if not self._paused:
             self._paused = True
@@ -71,7 +76,7 @@ class Intake:
         first = lane.site.lanes[0]
         if first is not lane and first.keeps_loans and began - first.lease.beat < TRUST:
             # The first thread is getting through quick requests, and would only be slowed by sharing the GIL.
-            first.reactor.call_from_thread(first.intake.open)
+            first.reactor.call_from_thread(first.intake.rotate)
             return self.pause(TRUST)
         deadline = began + _TURN + _TURN_PER_CONNECTION * len(lane.connections)
         # Every event loop is woken, so a lighter one has heard of this too. Having let it try, insist.
@@ -82,9 +87,9 @@ class Intake:
                 return self.pause(_STEP_ASIDE)
             if not take() or monotonic() > deadline or lane.draining:
                 break
-        if lane.blocking and began - self._rotated > _TURN and not self._paused:
+        if lane.blocking and began - self._rotated > _TURN:
             self._rotated = began
-            self.open()
+            self.rotate()
 
     def _accept(self, listener: socket.socket, index: int) -> bool:
         lane = self._lane

@@ -287,6 +287,8 @@ class Lane:
         if cpu > elapsed / 3 and surplus > 2 + len(self.connections) // 8 and not self.site.tls:
             self.shed(surplus // 2)
             self.intake.pause(0.003)  # or they would come straight back
+        elif self._open and self.connections:
+            self.intake.rotate()
         self._publish_load()
         self.check_finished()
         self.reactor.call_later(self._interval, self._sweep)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
+from time import monotonic
 from typing import Any
 
 from prefork.http.errors import BadResponse
@@ -21,6 +22,7 @@ AsgiApp = Callable[..., Awaitable[None]]
 _HIGH_WATER = 1 << 18
 _WORTH_SENDING = 1 << 15  # smaller pieces are gathered until the app next awaits something
 _WRITES_PER_TURN = 16
+_TIME_TO_NOTICE = 0.1
 
 
 class Call(Exchange):
@@ -31,7 +33,7 @@ class Call(Exchange):
     preamble: Preamble | None = None
     begun = False  # the connection has been given the preamble
     over = False  # the response has ended, or can no longer be sent
-    _gone = False
+    _unheard_since = 0.0  # when the app first wrote although the response was over
     _eof = False
     _inline = True  # the app has not suspended yet
     _flush_due = False
@@ -110,8 +112,10 @@ class Call(Exchange):
 
     async def write(self, piece: bytes) -> None:
         if self.over:
+            # A well-made app hears `http.disconnect` and stops. Only one that goes on regardless gets an exception.
             await asyncio.sleep(0)
-            if self._gone:
+            self._unheard_since = self._unheard_since or monotonic()
+            if monotonic() - self._unheard_since > _TIME_TO_NOTICE:
                 raise ClientGone("The client has gone.")
             return
         if self._held is None:
@@ -150,7 +154,6 @@ class Call(Exchange):
             conn.write(bytes(held))
         conn.write(piece, last)
         if conn.head is None:
-            self._gone |= not last
             self._end()
 
     def _flush_soon(self) -> None:
@@ -207,5 +210,4 @@ class Call(Exchange):
         self._wake()
 
     def on_close(self) -> None:
-        self._gone = True
         self._end()
