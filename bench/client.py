@@ -136,6 +136,8 @@ class Traffic:
             while self.running:
                 if (early := due - perf_counter()) > 0:
                     await asyncio.sleep(early)
+                    if not self.running:
+                        break
                 reply = await connection.send(data, due if period and early <= 0 else None)
                 self.replies.append(reply)
                 due += period

@@ -17,8 +17,9 @@ from bench.processes import LOAD_CPU, BenchError, running_on
 from bench.servers import Server, request
 from bench.wrk import Run
 
-_UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
-_UPGRADE["Sec-WebSocket-Key"] = "MDEyMzQ1Njc4OWFiY2RlZg=="
+_OFFER = {"Sec-WebSocket-Version": "13", "Sec-WebSocket-Key": "MDEyMzQ1Njc4OWFiY2RlZg=="}
+UPGRADE = request("/", {"Connection": "Upgrade", "Upgrade": "websocket", **_OFFER})
+_OPENED_AT_ONCE = 250
 
 
 def read_head(sock: socket.socket, status: int) -> bytes:
@@ -38,18 +39,12 @@ def expect(sock: socket.socket, wanted: bytes) -> None:
 
 
 def http(data: bytes, body: bytes, connections: int = 64) -> Load:
-    def begin(sock: socket.socket) -> bytes:
-        sock.sendall(data)
+    def check(sock: socket.socket) -> bytes:
         head = read_head(sock, 200)
         expect(sock, body)
         return head + body
 
-    return lambda server, seconds: _pump(server, seconds, connections, begin, data)
-
-
-def upgrade(sock: socket.socket) -> None:
-    sock.sendall(request("/", _UPGRADE))
-    read_head(sock, 101)
+    return lambda server, seconds: _pump(server, seconds, connections, data, check, data)
 
 
 def frames(payload: str | bytes) -> tuple[bytes, bytes]:
@@ -63,25 +58,32 @@ def frames(payload: str | bytes) -> tuple[bytes, bytes]:
 def websocket(payload: str | bytes, connections: int = 16) -> Load:
     message, echo = frames(payload)
 
-    def begin(sock: socket.socket) -> bytes:
-        upgrade(sock)
+    def check(sock: socket.socket) -> bytes:
+        read_head(sock, 101)
         sock.sendall(message)
         expect(sock, echo)
         return echo
 
-    return lambda server, seconds: _pump(server, seconds, connections, begin, message)
+    return lambda server, seconds: _pump(server, seconds, connections, UPGRADE, check, message)
 
 
 def _pump(
-    server: Server, seconds: float, connections: int, begin: Callable[[socket.socket], bytes], message: bytes
+    server: Server,
+    seconds: float,
+    connections: int,
+    opening: bytes,
+    check: Callable[[socket.socket], bytes],
+    message: bytes,
 ) -> Run:
-    """`begin` makes and checks a connection's first exchange, and returns the reply."""
+    """Each connection first sends `opening`. `check` takes it from there, and returns a reply to `message`."""
     with ExitStack() as stack, running_on(LOAD_CPU), select.epoll() as poller:
-        socks = {
-            sock.fileno(): sock
-            for sock in (stack.enter_context(server.connect()) for _ in range(connections))
-        }
-        *_, reply = map(begin, socks.values())
+        socks: dict[int, socket.socket] = {}
+        while missing := min(connections - len(socks), _OPENED_AT_ONCE):
+            batch = [stack.enter_context(server.connect()) for _ in range(missing)]
+            for sock in batch:
+                socks[sock.fileno()] = sock
+                sock.sendall(opening)
+            *_, reply = map(check, batch)
         size, start = len(reply), reply[:12]
         owed, buffer = dict.fromkeys(socks, size), bytearray(2**18)
         for sock in socks.values():

@@ -42,7 +42,8 @@ def _connections(server: Server, count: int) -> None:
 def _message(server: Server, size: int) -> None:
     message, echo = pump.frames(bytes(size))
     with server.connect() as sock:
-        pump.upgrade(sock)
+        sock.sendall(pump.UPGRADE)
+        pump.read_head(sock, 101)
         sock.sendall(message)
         pump.expect(sock, echo)
 

@@ -96,7 +96,7 @@ CASES = {
     "connections-5000": Case(
         "5,000 connections",
         peers={"WSGI": ("granian WSGI",), "ASGI": _ASYNC},
-        stretch=2,
+        stretch=3,
         load=pump.http(request(), b"0", 5000),
     ),
     "workers-32": Case(

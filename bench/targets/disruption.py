@@ -35,10 +35,9 @@ async def _quick_among_slow(server: Server, seconds: float) -> Figures:
 def mixed(effort: Effort) -> Iterator[Row]:
     pinning, threaded = ["uvicorn", "granian WSGI"], f"granian, {THREADS} threads"
     with serving(launches(["WSGI", "ASGI", *pinning, threaded, "gunicorn"], "paced", **_PAIR)) as servers:
-        seconds = max(effort.seconds, 1.5)
-        figures = alternate(
-            servers, effort.rounds, lambda server: uvloop.run(_quick_among_slow(server, seconds))
-        )
+        # A 99th percentile needs hundreds of requests, so the turns are longer and fewer.
+        seconds, rounds = max(effort.seconds * 4, 2), (effort.rounds + 1) // 2
+        figures = alternate(servers, rounds, lambda server: uvloop.run(_quick_among_slow(server, seconds)))
     for name in ("WSGI", "ASGI"):
         work, p99 = f"p99 of 1 ms requests among 200 ms ones, {name}", figures[name]["p99"]
         peers, beside = column(figures, "p99", pinning), column(figures, "p99", [threaded, "gunicorn"])
