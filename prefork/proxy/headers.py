@@ -66,14 +66,15 @@ def as_chunk(piece: bytes, more: bool) -> bytes:
     return chunk if more else chunk + b"0\r\n\r\n"
 
 
-def _split_line(line: bytes) -> tuple[tuple[Header | None, bool], bool]:
-    """The header to pass on, if any, and whether the line bears on framing."""
+def _split_line(line: bytes) -> tuple[tuple[Header | None, bool, bool], bool]:
+    """The header to pass on, if any; whether the line bears on framing; and whether it may be remembered."""
     name, colon, value = line.partition(b":")
     if not colon:
         raise BadResponse("A header line has no colon.")
     lowered = name.lower()
     header = None if lowered in _HOP_BY_HOP else (name, value.strip(b" \t"))
-    return (header, lowered in _FRAMING), lowered in _REPEATING and len(line) < 256
+    repeats = lowered in _REPEATING and len(line) < 256
+    return (header, lowered in _FRAMING, repeats), repeats
 
 
 def _read_framing(block: bytes) -> tuple[tuple[Fields, set[bytes]], bool]:
@@ -98,14 +99,17 @@ _lines, _framings, _statuses = Memo(_split_line), Memo(_read_framing), Memo(_rea
 class Reply:
     """A backend's response head, given without its blank line. Raises BadResponse."""
 
-    __slots__ = ("framing", "keep_alive", "length", "preamble", "status")
+    __slots__ = ("framing", "keep_alive", "length", "preamble", "repeats", "status")
 
     def __init__(self, raw: bytes) -> None:
         first, *lines = raw.split(b"\r\n")
         modern, self.status, text = _statuses[first]
         headers, framing = [], []
+        self.repeats = True
         for line in lines:
-            header, frames = _lines[line]
+            header, frames, repeats = _lines[line]
+            if not repeats:
+                self.repeats = False
             if header:
                 headers.append(header)
             if frames:
@@ -132,7 +136,7 @@ class Reply:
 
 def _parse(raw: bytes) -> tuple[Reply, bool]:
     reply = Reply(raw)
-    return reply, reply.preamble.public and len(raw) < 2048
+    return reply, reply.repeats and len(raw) < 2048
 
 
 # Clear this at least once a second, since a reply that came with no date is given the current one.

@@ -15,7 +15,7 @@ from prefork.http.head import CHUNKED, Head
 from prefork.http.reader import MAX_HEAD
 from prefork.proxy.balance import FADING
 from prefork.proxy.headers import UNTIL_CLOSE, Reply, as_chunk, replies
-from prefork.proxy.service import CONNECT_TIMEOUT, Backend, Service
+from prefork.proxy.service import CONNECT_TIMEOUT, Backend
 from prefork.proxy.tunnel import Tunnel
 from prefork.proxy.upstream import Upstream
 from prefork.server.connection import Connection
@@ -259,8 +259,7 @@ class Relay(Exchange):
 
     def _retry(self, last_resort: Backend | None = None) -> None:
         """On a new connection, as the backend's others may be as stale as the last."""
-        service: Service = self.backend.service
-        backend = service.choose_another((*self._tried, self.backend)) or last_resort
+        backend = self.backend.service.choose_another((*self._tried, self.backend)) or last_resort
         if not last_resort:
             self._tried += (self.backend,)
         self._end()

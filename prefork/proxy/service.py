@@ -57,13 +57,13 @@ class Backend(Candidate):
 
     def retire(self) -> None:
         self.listed = False
-        self._end_probe()
+        self.end_probe()
         self._close_idle(len(self.idle))
 
     def sweep(self, now: float) -> None:
         self._close_idle(sum(now - each.idle_since > _IDLE_LIMIT for each in self.idle))
         if self.aside and now - self._probed >= (_PROBE_TIMEOUT if self._probe else _PROBE_EVERY):
-            self._end_probe()
+            self.end_probe()
             self._probed = now
             try:
                 self._probe = _Probe(self)
@@ -87,7 +87,7 @@ class Backend(Candidate):
 
     def note_success(self) -> None:
         self.failures = 0
-        self._end_probe()
+        self.end_probe()
         if self.aside:
             logger.info("%s is back.", self._title())
             self.aside = False
@@ -97,7 +97,7 @@ class Backend(Candidate):
         name = self.service.name
         return f"Backend {self.address}" if ":" in name else f"Backend {self.address} of {name}"
 
-    def _end_probe(self) -> None:
+    def end_probe(self) -> None:
         if self._probe:
             self._probe.upstream.discard()
             self._probe = None
@@ -146,10 +146,10 @@ class _Probe:
         if data.startswith(b"HTTP/1."):
             self._backend.note_success()
         else:
-            self._backend._end_probe()
+            self._backend.end_probe()
 
     def on_lost(self, upstream: Upstream) -> None:
-        self._backend._end_probe()
+        self._backend.end_probe()
 
     def on_flushed(self) -> None:
         pass
