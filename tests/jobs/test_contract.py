@@ -345,12 +345,13 @@ def test_no_job_is_claimed_twice_by_racing_workers(queue, url, mail):
 def test_an_idle_worker_is_woken_by_an_enqueue_and_not_by_its_poll(queue, mail, monkeypatch):
     for module in ("sqlite", "redis"):
         monkeypatch.setattr(f"prefork.jobs.stores.{module}.store.POLL", 3600)
-    interrupt = os.eventfd(0)
-    sleeper = threading.Thread(target=queue.store.wait, args=(3600, interrupt), daemon=True)
+    interrupt, woken = os.eventfd(0), []
+    assert Hand(queue).claim() == []
+    sleeper = threading.Thread(target=lambda: woken.append(queue.store.wait(3600, interrupt)), daemon=True)
     sleeper.start()
     mail.enqueue()
     sleeper.join(8)
-    assert not sleeper.is_alive()
+    assert woken
     os.eventfd_write(interrupt, 1)
     queue.store.wait(3600, interrupt)
     os.close(interrupt)

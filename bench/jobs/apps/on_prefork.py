@@ -25,7 +25,7 @@ def lag(sent: float) -> float:
 @queue.task
 def nap(number: int) -> int:
     """Runs of quick jobs, which are batched, between slower ones, which are not."""
-    time.sleep(0.004 if number % 20 < 10 else 0)
+    time.sleep(0.002 if number % 20 < 10 else 0)
     return number
 
 
