@@ -31,7 +31,8 @@ def _split(figures: dict[str, Figures], column: str) -> tuple[float, dict[str, f
 
 def enqueue(store: str, effort: Effort) -> Iterator[Row]:
     turn = partial(trial.run, "enqueue", store, jobs=round(ENQUEUED * effort.seconds))
-    figures = alternate({name: name for name in PACE[store]}, effort.rounds, turn)
+    # These turns are short, and the speed of a sync or a wake-up drifts, so there are more of them.
+    figures = alternate({name: name for name in PACE[store]}, effort.rounds + 2, turn)
     yield Row(f"{store}: enqueue one at a time", "jobs/s", *_split(figures, "single"), times=1)
     yield Row(f"{store}: enqueue in bulk", "jobs/s", *_split(figures, "bulk"), times=5)
 

@@ -31,7 +31,7 @@ def run(kind: str, store: str, contestant: str, jobs: int) -> Figures:
 
 def enqueue(app: App, jobs: int) -> Figures:
     """No worker is running."""
-    singly = jobs // 4
+    singly = jobs // 2
     app.enqueue(0)  # Connecting is not part of the rate.
     began = time.perf_counter()
     for number in range(singly):

@@ -22,9 +22,8 @@ def encode_arguments(task: str, names: Sequence[str], args: Sequence[Any], kwarg
     """`names` are the task's positional parameters, for the error message."""
     try:
         text = _encode((args, kwargs))
-        _check_keys(args)
-        if kwargs:
-            _check_keys(kwargs)
+        if text.count("{") > 1:  # One is for kwargs.
+            _check_keys((args, kwargs))
     except _UNFIT as error:
         named = {names[n] if n < len(names) else f"#{n + 1}": value for n, value in enumerate(args)}
         raise _blame(task, {**named, **kwargs}, error) from None

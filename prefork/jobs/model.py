@@ -33,8 +33,9 @@ def serial_of(job_id: str) -> int:
     return int(job_id[:SERIAL_DIGITS], 16)
 
 
-def new_secret() -> str:
-    return os.urandom(SECRET_DIGITS // 2).hex()
+def new_secrets(count: int) -> str:
+    """All joined."""
+    return os.urandom(count * SECRET_DIGITS // 2).hex()
 
 
 def totals(counts: Iterable[tuple[str, State, int]], task: str | None = None) -> dict[State, int]:
@@ -83,6 +84,23 @@ class Entry(NamedTuple):
 
     arguments: str
     unique: str | None
+
+
+_UNBEGUN = Record("", "", "queued", 0, "", "")[8:]
+
+
+def new_records(
+    order: Order, entries: Sequence[Entry], state: State, run_at: float | None, after: int, secrets: str
+) -> list[Record]:
+    """The entries as they are when just stored, with the serials that follow `after`."""
+    task, policy, priority, _, _ = order
+    records, start = [], 0
+    for serial, (arguments, key) in enumerate(entries, after + 1):
+        job_id = serial.to_bytes(SERIAL_DIGITS // 2).hex() + secrets[start : start + SECRET_DIGITS]
+        start += SECRET_DIGITS
+        fields = (job_id, task, state, priority, policy, arguments, key, run_at)
+        records.append(tuple.__new__(Record, fields + _UNBEGUN))  # twice as quick as Record(...)
+    return records
 
 
 class Claim(NamedTuple):

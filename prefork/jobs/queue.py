@@ -40,6 +40,8 @@ R = TypeVar("R")
 
 SEARCH_BUDGET = 0.04
 EVENT_POLL = 0.02
+CHUNK_SIZE = 16 << 20
+"""The most characters of arguments in one transaction, which keeps everyone else waiting."""
 
 
 class Page(NamedTuple):
@@ -143,9 +145,9 @@ class Queue:
         if inline:
             order = order._replace(delay=0.0, run_at=None)
         jobs: list[Job[Any]] = []
-        for start in range(0, len(entries), CHUNK):
+        for chunk in _entry_chunks(entries) if len(entries) != 1 else (entries,):
             try:
-                for record in store.add(order, entries[start : start + CHUNK]):
+                for record in store.add(order, chunk):
                     jobs.append(Job(store, record))
             except StoreError as error:
                 if not jobs:
@@ -306,6 +308,13 @@ class Queue:
     def paused(self) -> list[str]:
         """The paused tasks, with "*" for the whole queue."""
         return sorted(self.store.paused())
+
+
+def _entry_chunks(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
+    for start in range(0, len(entries), CHUNK):
+        chunk = entries[start : start + CHUNK]
+        most = CHUNK_SIZE // max([len(entry.arguments) for entry in chunk])
+        yield from (chunk[part : part + most] for part in range(0, len(chunk), most))
 
 
 def _id_chunks(ids: Iterable[str]) -> Iterator[list[str]]:

@@ -69,6 +69,16 @@ def test_bulk_enqueue_keeps_its_order_across_chunks(queue, mail, hand):
     assert claimed == [job.id for job in jobs]
 
 
+def test_large_jobs_are_stored_in_order_in_transactions_of_bounded_size(queue, monkeypatch):
+    add, sizes = queue.store.add, []
+    monkeypatch.setattr(
+        queue.store, "add", lambda order, chunk: sizes.append(len(chunk)) or add(order, chunk)
+    )
+    jobs = queue.named("a").enqueue_many((n, "\n" * 500_000) for n in range(18))
+    assert sizes == [16, 2]
+    assert [job.refresh().args[0] for job in jobs] == list(range(18))
+
+
 def test_a_delayed_job_is_not_claimed_early(mail, hand):
     mail.options(run_at=datetime.now(UTC) + timedelta(hours=1)).enqueue()
     assert hand.one() is None

@@ -1,6 +1,8 @@
 -- Format 1. KEYS[1] is the prefix of these keys. Both scripts begin with this file.
 --
---   job:ID        hash    the fields of a Record, and `token` while it is active
+--   orders        hash    id -> what was enqueued: task, priority, policy and arguments, a line each
+--   job:ID        hash    the other fields of a Record, `task` and `priority` again, and `token` while it is
+--                         active. A job that has only ever been queued, with no key or time, has none.
 --   log:ID        list
 --   state:STATE   zset    ids, all at score 0 and so in order of arrival
 --   line:TASK     zset    queued ids by priority, then in order of arrival
@@ -17,7 +19,7 @@
 -- Redis does not undo a script that fails, but it refuses for want of memory only at the first write.
 
 local call, prefix, null = redis.call, KEYS[1], cjson.null
-local JOB = prefix .. 'job:'
+local JOB, ORDERS = prefix .. 'job:', prefix .. 'orders'
 
 local clock = call('TIME')
 local micros = clock[1] * 1e6 + clock[2]
@@ -35,21 +37,19 @@ local function announce(name, id, task)
   end
 end
 
-local function order_of(state, task)
+local function index_of(state, task)
   return state == 'queued' and prefix .. 'line:' .. task or state ~= 'active' and prefix .. 'time:' .. state
 end
 
 -- Puts jobs into a state's indexes, given as ZADD's arguments, and returns the task's count there.
 local function enter(state, task, listed, scored)
-  local order = order_of(state, task)
+  local index = index_of(state, task)
   call('ZADD', prefix .. 'state:' .. state, unpack(listed))
-  if order then call('ZADD', order, unpack(scored)) end
+  if index then call('ZADD', index, unpack(scored)) end
   return call('HINCRBY', prefix .. 'count:' .. state, task, string.format('%d', #listed / 2))
 end
 
 local function record(id)
-  local row = call('HGETALL', JOB .. id)
-  if #row == 0 then return nil end
-  table.insert(row, 1, id)
-  return row
+  local order = call('HGET', ORDERS, id)
+  return order and { id, order, unpack(call('HGETALL', JOB .. id)) } or nil
 end

@@ -9,16 +9,20 @@ local function each(ids, states, change)
   states = set_of(states)
   for _, id in ipairs(ids) do
     local state, task, key, priority = unpack(call('HMGET', JOB .. id, 'state', 'task', 'unique', 'priority'))
-    if states[state] and change(id, state, task, key, priority) ~= false then changed = changed + 1 end
+    if not state then
+      task, priority = order_of(id)
+      state = task and 'queued'
+    end
+    if state and states[state] and change(id, state, task, key, priority) ~= false then changed = changed + 1 end
   end
   commit()
   return changed
 end
 
 function op.cancel(ids)
-  return each(ids, { 'queued', 'delayed', 'active' }, function(id, state, task, key)
+  return each(ids, { 'queued', 'delayed', 'active' }, function(id, state, task, key, priority)
     call('HDEL', JOB .. id, 'token')
-    call('HSET', JOB .. id, 'state', 'cancelled', 'finished_at', stamp(now))
+    call('HSET', JOB .. id, 'state', 'cancelled', 'task', task, 'priority', priority, 'finished_at', stamp(now))
     free_key(task, key)
     move(id, task, state, 'cancelled', stamp(now))
   end)
@@ -38,6 +42,7 @@ end
 function op.remove(ids, states)
   return each(ids, states, function(id, state, task, key)
     call('DEL', JOB .. id, prefix .. 'log:' .. id)
+    call('HDEL', ORDERS, id)
     if not FINISHED[state] then free_key(task, key) end
     move(id, task, state, false, false)
   end)
@@ -67,13 +72,14 @@ end
 
 -- Also returns the bytes that it looked at.
 local function matches(id, task, text)
-  local fields, size = call('HMGET', JOB .. id, 'task', unpack(text and { 'unique', 'error', 'arguments' } or {})), 0
-  if task and fields[1] ~= task then return false, size end
-  for _, field in ipairs(fields) do
-    size = size + (field and #field or 0)
-    if not text or field and string.find(string.lower(field), text, 1, true) then return true, size end
+  if not (task or text) then return true, 0 end
+  local its_task, _, _, arguments = order_of(id)
+  if task and its_task ~= task then return false, #arguments end
+  if not text then return true, #arguments end
+  for _, field in ipairs({ its_task, arguments, unpack(call('HMGET', JOB .. id, 'unique', 'error')) }) do
+    if field and string.find(string.lower(field), text, 1, true) then return true, #arguments end
   end
-  return false, size
+  return false, #arguments
 end
 
 function op.scan(state, task, text, before, most)

@@ -9,6 +9,7 @@ from typing import Any
 from prefork.jobs.codec import dumps
 from prefork.jobs.model import (
     EVERY_TASK,
+    SECRET_DIGITS,
     Batch,
     Claim,
     Demand,
@@ -22,7 +23,8 @@ from prefork.jobs.model import (
     State,
     Throughput,
     WorkerInfo,
-    new_secret,
+    new_records,
+    new_secrets,
 )
 from prefork.jobs.stores import base
 from prefork.jobs.stores.base import CHUNK, POLL
@@ -34,7 +36,8 @@ class Script:
 
     def __init__(self, *parts: str) -> None:
         names = ("CHUNK", "POLL", "BUCKET", "HISTORY", "EVENTS_KEPT", "LISTENING")
-        constants = {name: getattr(base, name) for name in names} | {"EVERY_TASK": EVERY_TASK}
+        constants = {name: getattr(base, name) for name in names}
+        constants |= {"EVERY_TASK": EVERY_TASK, "SECRET_DIGITS": SECRET_DIGITS}
         self.source = "".join(
             [f"local {name} = {value!r}; " for name, value in constants.items()]
             + [files(__package__).joinpath(f"{part}.lua").read_text() for part in ("keys", *parts)]
@@ -56,17 +59,15 @@ class RedisStore:
 
     def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
         task, policy, priority, delay, run_at = order
-        values: list[str | float] = [task, policy, priority, delay or "", "" if run_at is None else run_at]
-        for arguments, key in entries:
-            values += (new_secret(), arguments, key or "")
-        state, due, *added = self._evaluate(_ADD, *values)
-        run_at = float(due) if due else None
-        return [
-            Record(job, task, state, priority, policy, arguments, key, run_at)
-            if isinstance(job, str)
-            else _record(job)
-            for job, (arguments, key) in zip(added, entries, strict=True)
-        ]
+        secrets = new_secrets(len(entries))
+        arguments, keys = zip(*entries, strict=True)
+        values = (task, policy, priority, delay or "", "" if run_at is None else run_at, secrets, *arguments)
+        wanted = [key or "" for key in keys] if any(keys) else ()
+        state, due, serial, *present = self._evaluate(_ADD, *values, *wanted)
+        records = new_records(order, entries, state, due and float(due), serial, secrets)
+        for place, row in present:
+            records[place] = _record(row)
+        return records
 
     def exchange(self, outcomes: Sequence[Outcome], demand: Demand | None = None) -> Batch:
         rows, next_due = self._run("exchange", outcomes, demand)
@@ -167,8 +168,10 @@ class RedisStore:
 
 
 def _record(row: list[str]) -> Record:
-    """From the id, followed by the job's hash as names and values in turn."""
-    fields: dict[str, Any] = dict(zip(row[1::2], row[2::2], strict=True))
+    """From the id and the order, followed by the job's hash as names and values in turn."""
+    fields: dict[str, Any] = {"state": "queued"}
+    fields.update(zip(("task", "priority", "policy", "arguments"), row[1].split("\n"), strict=True))
+    fields.update(zip(row[2::2], row[3::2], strict=True))
     fields.pop("token", None)
     for name in _NUMBERS.keys() & fields.keys():
         fields[name] = _NUMBERS[name](fields[name])

@@ -31,13 +31,21 @@ local function commit()
   for _, route in ipairs(routes) do
     local task, old, new, n = route.task, route.old, route.new, #route.ids
     call('ZREM', prefix .. 'state:' .. old, unpack(route.ids))
-    if order_of(old, task) then call('ZREM', order_of(old, task), unpack(route.ids)) end
+    if index_of(old, task) then call('ZREM', index_of(old, task), unpack(route.ids)) end
     if call('HINCRBY', prefix .. 'count:' .. old, task, -n) == 0 then
       call('HDEL', prefix .. 'count:' .. old, task)
     end
     if new then enter(new, task, route.listed, route.scored) end
   end
   routes = {}
+end
+
+-- The task, priority and policy that a job was enqueued with, and its arguments.
+local function order_of(id)
+  local order = call('HGET', ORDERS, id)
+  if not order then return end
+  local _, last, task, priority, policy = string.find(order, '^([^\n]*)\n([^\n]*)\n([^\n]*)\n')
+  return task, priority, policy, string.sub(order, last + 1)
 end
 
 local function free_key(task, key)
@@ -152,9 +160,11 @@ function op.exchange(outcomes, demand)
   local line = first_of(lines)
   while line and (#claims == 0 or #claims < most and quick[line.task] and quick[claims[1][2]]) do
     local job = JOB .. line.id
-    local attempts, policy, arguments, progress = unpack(call('HMGET', job, 'attempts', 'policy', 'arguments', 'progress'))
+    local task, priority, policy, arguments = order_of(line.id)
+    local attempts, progress = unpack(call('HMGET', job, 'attempts', 'progress'))
     attempts = attempts and tostring(attempts + 1) or '1'
-    call('HSET', job, 'state', 'active', 'attempts', attempts, 'token', token, 'worker', lease[1], 'started_at', time)
+    call('HSET', job, 'state', 'active', 'task', task, 'priority', priority, 'attempts', attempts, 'token', token,
+      'worker', lease[1], 'started_at', time)
     if progress then call('HDEL', job, 'progress', 'message') end
     move(line.id, line.task, 'queued', 'active', false)
     claims[#claims + 1] = { line.id, line.task, tonumber(attempts), policy, arguments }
@@ -187,8 +197,11 @@ end
 function op.held(worker)
   local claims = {}
   for _, id in ipairs(call('ZRANGE', prefix .. 'state:active', 0, -1)) do
-    local job = call('HMGET', JOB .. id, 'worker', 'token', 'task', 'attempts', 'policy')
-    if job[1] == worker then claims[#claims + 1] = { id, job[2], job[3], tonumber(job[4]), job[5], '' } end
+    local job = call('HMGET', JOB .. id, 'worker', 'token', 'attempts')
+    if job[1] == worker then
+      local task, _, policy = order_of(id)
+      claims[#claims + 1] = { id, job[2], task, tonumber(job[3]), policy, '' }
+    end
   end
   return claims
 end

@@ -15,7 +15,6 @@ from apsw import Connection
 
 from prefork.jobs.model import (
     FINISHED,
-    SERIAL_DIGITS,
     Batch,
     Claim,
     Demand,
@@ -29,7 +28,8 @@ from prefork.jobs.model import (
     State,
     Throughput,
     WorkerInfo,
-    new_secret,
+    new_records,
+    new_secrets,
     serial_of,
 )
 from prefork.jobs.stores.base import CHUNK, EVENTS_KEPT, HISTORY, LISTENING, POLL
@@ -53,24 +53,19 @@ class SqliteStore:
         self._bell = Bell(path) if path else None
 
     def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
-        task, policy, priority, delay, run_at = order
-        records, rows = [], []
+        rows = []
         keyed: dict[str, Record] = {}
         with self._write as db:
             now = time.time()
-            run_at = now + delay if delay else run_at
+            run_at = now + order.delay if order.delay else order.run_at
             state: State = "delayed" if run_at and run_at > now else "queued"
             serial = max(int(now * 1e6), db.execute("SELECT max(serial) FROM jobs").get or 0)
-            for arguments, key in entries:
-                record = None if key is None else keyed.get(key) or _with_key(db, task, key)
-                if record is None:
-                    serial += 1
-                    job_id = f"{serial:0{SERIAL_DIGITS}x}{new_secret()}"
-                    record = Record(job_id, task, state, priority, policy, arguments, key, run_at)
-                    rows.append((serial, *record[:8]))
-                    if key is not None:
-                        keyed[key] = record
-                records.append(record)
+            records = new_records(order, entries, state, run_at, serial, new_secrets(len(entries)))
+            for place, record in enumerate(records):
+                if key := record.unique:
+                    records[place] = keyed[key] = keyed.get(key) or _with_key(db, order.task, key) or record
+                if records[place] is record:
+                    rows.append((serial + 1 + place, *record[:8]))
             db.executemany(
                 "INSERT INTO jobs (serial, id, task, state, priority, policy, arguments, unique_key, run_at)"
                 " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
