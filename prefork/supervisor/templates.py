@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 
-import prefork
 from prefork.errors import PreforkError
 from prefork.process import descriptors, rendezvous, system
 from prefork.process.channel import PROTOCOL, Link, Message
@@ -17,7 +16,7 @@ from prefork.supervisor.records import Release
 
 # -P keeps the app's directory from shadowing our imports. The master's own prefork is the last resort.
 _BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from prefork.worker.template import main; main()"
-_OUR_PARENT = os.path.dirname(os.path.dirname(os.path.abspath(prefork.__file__)))
+_OUR_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 @dataclass(frozen=True)
