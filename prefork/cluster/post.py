@@ -5,7 +5,6 @@ another is taken even past the limit, and the sender is told, in shared memory, 
 """
 
 import threading
-from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -16,19 +15,21 @@ from prefork.process.reactor import Callback
 from prefork.process.scoreboard import FLOODED
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
+from prefork.supervisor.records import Slot
 
 _RECHECK = 0.02
 _WORTH_JOINING = 1 << 18  # up to this many bytes, copying letters together costs less than a write for each
 
 
 class Mailbox:
-    """`put` and `send` may be called from any thread. `defer` runs a function later in the loop's turn."""
+    """`put` and `send` may be called from any thread."""
 
-    def __init__(self, worker_id: int, defer: Callable[[Callback], None]) -> None:
+    def __init__(self, worker_id: int, post: "Post") -> None:
         self.id = worker_id
         self.child: Child | None = None
+        self.awaited_slot: Slot | None = None
         self.subscribed = self.closed = False
-        self._defer = defer
+        self._post = post
         self._frames: list[bytes] = []
         self._size = 0
         self._due = False
@@ -51,12 +52,16 @@ class Mailbox:
         with self._lock:
             self._frames.append(data)
             self._size += len(data)
-            if self.subscribed and not self._due:
+            if not self.subscribed:
+                pass
+            elif self._size > _WORTH_JOINING and self._post.on_loop():
+                self.flush()
+            elif not self._due:
                 self._due = True
-                self._defer(self.flush)
+                self._post.defer(self.flush)
 
     def flush(self) -> None:
-        """All that one turn of the loop has for the worker goes in one write."""
+        """The small letters of one turn of the loop go in one write."""
         with self._lock:
             if not self.child:
                 return
@@ -91,7 +96,7 @@ class Post:
         supervisor.on("disconnect", lambda child: self.close(child.id))
 
     def open(self, worker_id: int) -> Mailbox:
-        return self._boxes.setdefault(worker_id, Mailbox(worker_id, self._defer))
+        return self._boxes.setdefault(worker_id, Mailbox(worker_id, self))
 
     def close(self, worker_id: int) -> None:
         if box := self._boxes.pop(worker_id, None):
@@ -100,7 +105,7 @@ class Post:
     def broadcast(self, message: Any) -> None:
         for slot in list(self._supervisor.policy.slots):
             if first := slot.reserved_id:  # Its first worker is yet to be forked.
-                self.open(first)
+                self.open(first).awaited_slot = slot
         boxes, data = self._audience(), frame(codec.encode(message), EVERYONE)
         for box in boxes:
             if box.unread + len(data) > MAX_UNREAD:
@@ -123,14 +128,20 @@ class Post:
             if box.unread > MAX_UNREAD:
                 self._hold_back(sender, box, to == EVERYONE)
 
-    def _audience(self) -> list[Mailbox]:
-        return [box for box in list(self._boxes.values()) if box.hears_broadcasts]
+    def on_loop(self) -> bool:
+        return threading.get_ident() == self.loop_thread
 
-    def _defer(self, callback: Callback) -> None:
-        if threading.get_ident() == self.loop_thread:
+    def defer(self, callback: Callback) -> None:
+        if self.on_loop():
             self._supervisor.reactor.call_soon(callback)
         else:
             self._supervisor.reactor.call_from_thread(callback)
+
+    def _audience(self) -> list[Mailbox]:
+        for box in list(self._boxes.values()):
+            if not box.child and box.awaited_slot and box.awaited_slot not in self._supervisor.policy.slots:
+                self.close(box.id)  # It was scaled away before it was forked.
+        return [box for box in list(self._boxes.values()) if box.hears_broadcasts]
 
     def _hold_back(self, sender: Child, box: Mailbox, broadcasting: bool) -> None:
         def recheck() -> None:

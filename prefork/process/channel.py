@@ -30,6 +30,7 @@ MAX_UNREAD = 128 << 20  # of letters that the master keeps for one worker
 MASTER = -1
 EVERYONE = -2
 _READ_SIZE = 120 << 10  # from 128K on, malloc would map and unmap the buffer for each read
+_SEND_BUFFER = 2 << 20  # so that one side can write the next large message while the other reads the last
 _HEADER = struct.Struct("=IHq")
 _HEADER_SIZE = _HEADER.size
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -70,6 +71,7 @@ codec = Codec()
 class Channel:
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
         self.sock = sock
         self.ended = False  # the other side has gone, or has stopped making sense
         self.unsent = 0  # bytes
@@ -95,8 +97,7 @@ class Channel:
                 pass  # `flush` knows what each error means.
         self._outgoing.append((memoryview(data)[sent:], fds))
         self.unsent += len(data) - sent
-        if len(self._outgoing) == 1:
-            self.flush()
+        self.flush()
 
     def flush(self) -> None:
         while self._outgoing:

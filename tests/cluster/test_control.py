@@ -1,13 +1,14 @@
 """The cluster as a whole: running, scaling, reloading, timers and mistakes."""
 
 import gc
+import socket
 import threading
 
 import psutil
 import pytest
 
 from prefork import Cluster, PreforkError
-from tests.support import GUARD
+from tests.support import GUARD, Client
 
 RELEASE = """
     from prefork import current_worker
@@ -176,3 +177,26 @@ async def coroutine():
 def test_a_mistake_is_refused_where_it_is_made(make, mistake, error):
     with pytest.raises(PreforkError, match=error):
         mistake(make(run="puppet:main")[0])
+
+
+def test_a_cluster_can_run_jobs_beside_an_app_and_both_hear_a_broadcast(make, write):
+    source = """
+        import puppet
+        from prefork.jobs import Queue
+        queue = Queue("sqlite:///jobs.db")
+        handler = puppet.handler()
+    """
+    write("both.py", source)
+    cluster, events = make("both:handler", jobs="both:queue", job_workers=1)
+    with cluster:
+        assert [worker.kind for worker in cluster.workers.values()] == ["http", "job"]
+        cluster.broadcast("hello")
+        assert events.messages(1, 1) == events.messages(2, 1) == ["hello"]
+        assert [worker.id for worker, _ in events.of("listening")] == [1]
+
+
+def test_a_cluster_can_be_a_proxy(make):
+    backend = make("puppet:handler()")[0].start()
+    proxy = make(route=[f"/={backend.addresses[0]}"])[0].start()
+    with Client(socket.create_connection(proxy.addresses[0], GUARD)) as client:
+        assert client.ask().text == "1"

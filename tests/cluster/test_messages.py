@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from prefork import PreforkError, current_worker
 from prefork.process import letters
 from prefork.process.channel import MAX_MESSAGE, MAX_UNREAD
-from tests.support import GUARD, Client
+from tests.support import GUARD, Client, until
 
 APPS = [{"app": f"puppet:{name}()"} for name in ("handler", "wsgi", "asgi")]
 KINDS = [*APPS, {"app": "puppet:wsgi()", "threads": 3}, {"run": "puppet:main"}, {"run": "puppet:async_main"}]
@@ -114,6 +114,25 @@ def test_a_worker_that_floods_another_gets_the_error(make, tmp_path):
         assert "worker 1 has yet to read" in error and sent < 40
         (tmp_path / "listen").touch()
         assert events.messages(1, sent) == list(range(sent))
+
+        def is_let_through_again():
+            cluster.workers[2].send({"tell": 1, "what": ["again"]})
+            return len(events.of("message", 1)) > sent
+
+        until(is_let_through_again)
+
+
+def test_broadcasts_are_not_held_up_for_a_worker_that_never_listens_or_never_came(make):
+    cluster, events = make(run="puppet:late", workers=2)
+    cluster.broadcast(["early"])
+    cluster.scale(1)
+    cluster.fork({"EAGER": 1})
+    with cluster:
+        cluster.workers[1]._record.born -= 60  # as if --boot-timeout had passed
+        for number in range(MAX_UNREAD // (8 << 20) + 2):
+            cluster.broadcast({"pour": 1, "size": 0, "padding": "x" * (8 << 20)})
+            events.wait("message", 3, number + 2)
+        cluster.disconnect(timeout=0)
 
 
 def test_a_failing_listener_is_logged_on_either_side_and_all_goes_on(make, capfd):
