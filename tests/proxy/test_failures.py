@@ -152,6 +152,15 @@ def test_a_backend_that_closes_idle_connections_costs_no_request(proxy, backend)
     assert Counter(bodies(origin)[1:]) == Counter(b"%d" % step for step in range(16))
 
 
+def test_only_an_idempotent_request_risks_a_connection_that_has_long_been_idle(proxy, backend):
+    patient, risked = backend(), backend()
+    server = proxy(*route(patient, prefix="/post"), *route(risked, prefix="/get"))
+    for pause in (0, 1.1):
+        time.sleep(pause)
+        assert server.ask("/post", "POST", body=b"x").status == server.ask("/get").status == 200
+    assert (patient.accepted, risked.accepted) == (2, 1)
+
+
 def test_a_post_that_crosses_the_close_of_an_idle_connection_is_sent_again(proxy, backend):
     def script(peer):
         peer.request()
