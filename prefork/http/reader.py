@@ -3,6 +3,8 @@
 Bytes that belong to a later request wait in `buffer`, unparsed, until the caller asks for the next head.
 """
 
+import re
+
 from httptools import HttpRequestParser
 
 from prefork.http.chunked import ChunkedDecoder, too_large
@@ -10,6 +12,15 @@ from prefork.http.errors import BadMessage
 from prefork.http.head import CHUNKED, Head, check_syntax
 
 MAX_HEAD = 65536
+
+_BLANK_LINES = re.compile(rb"[\r\n]+").match
+
+
+def _take(buffer: bytearray, size: int) -> bytes:
+    """A bytearray gives up its front without moving the rest, so pipelined requests cost no more for being many."""
+    front = bytes(buffer[:size])
+    del buffer[:size]
+    return front
 
 
 class RequestReader:
@@ -39,23 +50,15 @@ class RequestReader:
     def head(self, data: bytes) -> Head | None:
         """The next head, if `data` completes it."""
         if self.buffer:
-            self.hold(data)
-            if self._seen and self.buffer.find(b"\r\n\r\n", max(0, self._seen - 3)) < 0:
-                self._check_unfinished()
-                return None
-            data, self.buffer = bytes(self.buffer), b""
+            raw = self._cut_head(data)
         elif data == self._whole:
             return self._head
-
-        data = data.lstrip(b"\r\n")  # RFC 9112, 2.2: blank lines may come first
-        end = data.find(b"\r\n\r\n", 0, MAX_HEAD) + 4
-        if end < 4:
-            self.buffer = data
-            self._check_unfinished()
+        elif (end := data.find(b"\r\n\r\n", 0, MAX_HEAD) + 4) >= 4 and data[0] > 13:  # 13 is CR
+            raw, self.buffer = data[:end], data[end:]
+        else:
+            raw = self._cut_head(data)
+        if raw is None:
             return None
-        self._seen = 0
-        self.buffer = data[end:]
-        raw = data[:end]
         head = self._head
         if head is None or raw != self._last:
             head = self._head = Head(raw, head.fields if head else None)
@@ -63,25 +66,39 @@ class RequestReader:
             self._whole = None if head.has_body else raw
         return self._begin_body(head) if head.has_body else head
 
+    def _cut_head(self, data: bytes) -> bytes | None:
+        buffer = self.hold(data)
+        if blank := _BLANK_LINES(buffer):  # RFC 9112, 2.2: they may come first
+            del buffer[: blank.end()]
+        end = buffer.find(b"\r\n\r\n", max(0, self._seen - 3), MAX_HEAD) + 4
+        if end < 4:
+            self._check_unfinished()
+            return None
+        self._seen = 0
+        return _take(buffer, end)
+
     def body(self, data: bytes) -> bytes:
         """The next piece of the body. It was the last if `body_left` is then 0."""
-        if self.buffer:
-            data = bytes(self.buffer) + data
         if self._chunks is not None:
-            piece, self.buffer = self._chunks.feed(data)
+            piece, self.buffer = self._chunks.feed(bytes(self.buffer) + data)
             if self._chunks.done:
                 self._chunks = None
                 self.body_left = 0
             return piece
-        piece, self.buffer = data[: self.body_left], data[self.body_left :]
+        if isinstance(self.buffer, bytearray) and self.buffer:
+            piece = _take(self.hold(data), self.body_left)
+        else:
+            data = bytes(self.buffer) + data
+            piece, self.buffer = data[: self.body_left], data[self.body_left :]
         self.body_left -= len(piece)
         return piece
 
-    def hold(self, data: bytes) -> None:
+    def hold(self, data: bytes) -> bytearray:
         """Keep bytes that have come before their turn."""
         if not isinstance(self.buffer, bytearray):
             self.buffer = bytearray(self.buffer)
         self.buffer += data
+        return self.buffer
 
     def _begin_body(self, head: Head) -> Head:
         self.body_left = length = head.fields.length

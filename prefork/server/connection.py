@@ -114,6 +114,8 @@ class Connection(Stream):
             return app(self, head, body, False)
         if self._eof:
             return self.close()
+        if not self.reading:  # It was paused for a pipeline, of which this is the end.
+            self.set_reading(True)
         if head.fields.expects and head.version == "1.1":
             self.send(CONTINUE)
         if not self.closed:
@@ -328,7 +330,7 @@ class Connection(Stream):
         reader, lane = self.reader, self.lane
         if self.closed:
             return
-        if not self.reading:
+        if not self.reading and len(reader.buffer) < MAX_HEAD:
             self.set_reading(True)
         if self.backlog is None and self._keep_alive and not (reader.body_left or reader.buffer):
             self.phase = READY
@@ -351,7 +353,6 @@ class Connection(Stream):
         if not self.closed:
             self._lease.claim(self.fd)
             self.phase = READY
-            self.set_reading(len(self.reader.buffer) < MAX_HEAD)
             self._begin(b"")
 
     def _settle(self) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -53,3 +54,12 @@ def test_an_exception_is_logged_and_not_shown(server):
 def test_a_context_variable_does_not_outlive_its_request(server):
     with server.connect() as client:
         assert [client.ask("/context").text for _ in range(3)] == ["nothing"] * 3
+
+
+def test_a_pipeline_longer_than_the_read_buffer_is_answered_whole(server):
+    count = 5000
+    requests = b"".join(request_bytes("/echo", "POST", body=b"%100d" % n) for n in range(count))
+    with server.connect() as client, ThreadPoolExecutor() as pool:
+        sending = pool.submit(client.send, requests)
+        assert [int(client.read().body) for _ in range(count)] == list(range(count))
+        sending.result()
