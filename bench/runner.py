@@ -18,7 +18,7 @@ from bench.rounds import Effort
 from bench.tables import console, show
 
 PACKAGES = ["prefork", "gunicorn", "uvicorn", "granian", "bjoern", "huey", "dramatiq", "rq"]
-PACKAGES += ["httptools", "uvloop", "websockets", "gevent", "flask", "django", "fastapi"]
+PACKAGES += ["httptools", "uvloop", "websockets", "flask", "django", "fastapi"]
 # A measurement may take this long, and as long again as this many contestants' turns.
 _PATIENCE, _CONTESTANTS = 240, 20
 

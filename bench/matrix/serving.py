@@ -96,11 +96,11 @@ CASES = {
     "connections-5000": Case(
         "5,000 connections",
         peers={"WSGI": ("granian WSGI",), "ASGI": _ASYNC},
-        stretch=3,
+        stretch=5,
         load=pump.http(request(), b"0", 5000),
     ),
     "workers-32": Case(
-        "32 workers", connections=256, options={"workers": 32, "cpus": ALL_CPUS}, peers=_MAIN, stretch=2
+        "32 workers", connections=256, options={"workers": 32, "cpus": ALL_CPUS}, peers=_MAIN, stretch=3
     ),
     **{
         f"websocket-{name}": Case(

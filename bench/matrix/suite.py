@@ -12,8 +12,8 @@ timed. A handler is set against the peers' WSGI, and an async handler against th
 
 **Own CPU** is the user time of the server's process tree for one request, less the time of calling the same
 WSGI or ASGI app directly; nothing is taken off for a handler. It leaves out the kernel's share, which is most
-of a small request. The kernel samples it at each tick, so a single figure is good to about 10%, and the mean
-to much better. The peer beside it is the one that used least.
+of a small request. The kernel only samples it at each tick, so one row's figure is rough; the mean pools them
+all. The peer beside it is the one that used least.
 
 **Growth** is how many times more CPU or added memory, whichever grew more, ten times the work took.
 """
@@ -31,6 +31,6 @@ SUITE = Suite(
         "growth-asgi": partial(growth.sizes, "ASGI"),
         "growth-workers": growth.workers,
     },
-    Effort(seconds=0.3, rounds=3),
+    Effort(seconds=0.2, rounds=3),
     serving.summary,
 )

@@ -1,6 +1,6 @@
 import pytest
 
-from bench import charts, report, results, runner
+from bench import report, results, runner
 from bench.processes import BenchError
 from bench.results import Row, Suite
 from bench.rounds import Effort
@@ -25,6 +25,7 @@ def test_a_row_is_judged_against_the_best_peer(row, ratio, met):
 
 
 def test_a_failure_stops_nothing_and_a_rerun_replaces_only_its_own_rows(tmp_path, monkeypatch):
+    charts = pytest.importorskip("bench.charts", reason="needs the bench extra")
     figures = iter([111, 222])
 
     def broken(effort):
