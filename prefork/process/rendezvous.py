@@ -14,6 +14,8 @@ import zlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from prefork.errors import PreforkError
+
 AVAILABLE = sys.platform == "linux"
 
 _LISTED = re.compile(rb" @(prefork/(\d+)/\w+/(default|spare)/([\w.]+))$", re.MULTILINE)
@@ -65,5 +67,11 @@ def peer(sock: socket.socket) -> tuple[int, int]:
 
 def typed_directory() -> str:
     """The working directory as the shell spells it, symlinks and all."""
-    directory, typed = os.getcwd(), os.environ.get("PWD", "")
+    typed = os.environ.get("PWD", "")
+    try:
+        directory = os.getcwd()
+    except FileNotFoundError:  # The shell is still in a release that has been deleted.
+        if not os.path.isabs(typed):
+            raise PreforkError("The working directory has been deleted. Change to another.") from None
+        return typed
     return typed if os.path.isabs(typed) and os.path.realpath(typed) == directory else directory

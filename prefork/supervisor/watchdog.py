@@ -15,7 +15,7 @@ from prefork.supervisor.records import Phase
 from prefork.supervisor.templates import Template
 
 _TICK = 0.25
-_QUICK_TICK = 0.05  # while requests are counted, so that a limit is not overshot by much
+_QUICK_TICK = 0.02  # while requests are coming, so that --max-requests is not overshot by much
 _MEMORY_INTERVAL = 1.0
 _TIME_TO_DUMP = 0.05
 
@@ -26,6 +26,7 @@ class Watchdog:
         self._desks = desks
         self._hung: dict[int, set[int]] = {}  # lanes, by worker
         self._ticked = self._weighed = monotonic()
+        self._handled, self._quick_until = 0, 0.0
         supervisor.on("exit", lambda child, _status: self._hung.pop(child.id, None))
         supervisor.reactor.call_later(_TICK, self._tick)
 
@@ -52,7 +53,14 @@ class Watchdog:
             if record.phase is Phase.READY and not (record.cause or record.pool.auxiliary):
                 self._check_wear(child, now, weigh)
         self._ticked = now
-        supervisor.reactor.call_later(_QUICK_TICK if supervisor.settings.max_requests else _TICK, self._tick)
+        supervisor.reactor.call_later(self._next_interval(now), self._tick)
+
+    def _next_interval(self, now: float) -> float:
+        if self._supervisor.settings.max_requests:
+            handled = sum(each.board.handled for each in self._supervisor.children.values())
+            if handled != self._handled:
+                self._handled, self._quick_until = handled, now + _TICK
+        return _QUICK_TICK if now < self._quick_until else _TICK
 
     def _is_nearly_late(self, deadline: float, now: float) -> bool:
         """True at one tick, the last that is sure to leave time for a stack dump."""

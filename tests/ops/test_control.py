@@ -119,6 +119,16 @@ def test_two_servers_from_one_directory_both_run_and_commands_say_how_to_choose(
     assert status(second)["pid"] == second.pid
 
 
+def test_a_shell_that_is_still_in_a_deleted_release_finds_the_server(serve, tmp_path):
+    for name in ("1", "2"):
+        (tmp_path / name).mkdir()
+    (current := tmp_path / "current").symlink_to("1")
+    server = serve("sample:handler", "--chdir", current)
+    deploy = ["sh", "-c", f'ln -sfn 2 {current} && rm -r {tmp_path}/1 && exec "$@"', "sh", *PREFORK]
+    assert run(current, "reload", command=deploy).returncode == 0
+    assert status(server)["directory"] == str(tmp_path / "2")
+
+
 def test_a_named_socket_is_private_exclusive_and_removed(serve, tmp_path):
     path = tmp_path / "control.sock"
     killed = serve("sample:handler", "--control", path)
