@@ -7,7 +7,7 @@ the connection keeps what it derived.
 
 import re
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote_to_bytes
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
@@ -20,6 +20,8 @@ CHUNKED = -1
 
 _HOST = re.compile(rb"(?:\[[\w:.%]+\]|[\w.~!$&'()*+,;=%-]*)(?::\d*)?").fullmatch
 _ABSOLUTE = re.compile(rb"(?i:https?)://([^/?#]+)/?(.*)").fullmatch
+_PLAIN_GET = re.compile(rb"GET (/[!-~]*)").fullmatch
+_blank = object.__new__
 _VERSIONS = {b"HTTP/1.1": "1.1", b"HTTP/1.0": "1.0"}
 _DECISIVE = frozenset({b"content-length", b"transfer-encoding", b"connection", b"expect"})
 
@@ -109,18 +111,9 @@ class Fields:
 
 class Head:
     __slots__ = (
-        "fields",
-        "has_body",
-        "keep_alive",
-        "line",
-        "memo",
-        "method",
-        "query",
-        "raw_path",
-        "target",
-        "usual",
-        "version",
-    )
+        "_ending", "fields", "has_body", "keep_alive", "line", "memo", "method", "query", "raw_path", "target",
+        "usual", "version",
+    )  # fmt: skip
 
     def __init__(self, raw: bytes, previous: Fields | None = None) -> None:
         """Parse a whole head, from the request line through the blank line."""
@@ -143,22 +136,52 @@ class Head:
             raise BadMessage(400, "HTTP/1.0 has no chunked bodies.")
         else:
             self.keep_alive = b"keep-alive" in fields.connection and b"close" not in fields.connection
+        self._ending = raw[len(line) - len(protocol) - 1 :]
         if target[0] != 47 or method == b"CONNECT":  # 47 is "/"
             target, fields = _other_target(method, target, fields)
+            self._ending = b""
         self.line = line
         self.method = method.decode()
         self.target = target
         self.raw_path, _, self.query = target.partition(b"?")
         self.fields = fields
         self.has_body = fields.length != 0
-        self.usual = (
-            self.keep_alive and version == "1.1" and method != b"HEAD"
-        )  # its answer needs no special framing
+        # Its response needs no special framing.
+        self.usual = self.keep_alive and version == "1.1" and method != b"HEAD"
         self.memo: Any = None
 
+    def sequel(self, data: bytes) -> "Head | None":
+        """A short cut for when `data` is this GET over again with another plain URL, and nothing more."""
+        ending = self._ending
+        if not (ending and self.method == "GET" and data.endswith(ending)):
+            return None
+        if not (plain := _PLAIN_GET(data, 0, len(data) - len(ending))):
+            return None
+        head = _blank(Head)
+        head.line, head.target = plain[0] + ending[:9], plain[1]
+        head.raw_path, _, head.query = head.target.partition(b"?")
+        head.method, head.version, head.fields, head.memo = "GET", self.version, self.fields, None
+        head.keep_alive, head.usual, head.has_body, head._ending = (
+            self.keep_alive,
+            self.usual,
+            self.has_body,
+            ending,
+        )
+        return head
+
     def path(self, encoding: str = "utf-8") -> str:
-        path = self.raw_path.decode("latin-1")
-        return unquote(path, encoding) if "%" in path else path
+        raw = self.raw_path
+        if 37 in raw:  # "%"
+            try:  # Spelled as Python's own escapes, it is decoded in C, several times as fast.
+                raw = (
+                    raw.replace(b"\\", b"%5c")
+                    .replace(b"%", b"\\x")
+                    .decode("unicode_escape")
+                    .encode("latin-1")
+                )
+            except UnicodeError:
+                raw = unquote_to_bytes(raw)
+        return raw.decode(encoding, "replace")
 
     @property
     def upgrade(self) -> bytes | None:

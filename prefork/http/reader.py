@@ -25,16 +25,8 @@ def _take(buffer: bytearray, size: int) -> bytes:
 
 class RequestReader:
     __slots__ = (
-        "_chunks",
-        "_head",
-        "_last",
-        "_max_body",
-        "_partial",
-        "_seen",
-        "_whole",
-        "body_left",
-        "buffer",
-    )
+        "_chunks", "_head", "_last", "_max_body", "_partial", "_seen", "_whole", "body_left", "buffer"
+    )  # fmt: skip
 
     def __init__(self, max_body: int = 0) -> None:
         self.buffer: bytes | bytearray = b""
@@ -53,6 +45,9 @@ class RequestReader:
             raw = self._cut_head(data)
         elif data == self._whole:
             return self._head
+        elif self._whole and self._head and len(data) <= MAX_HEAD and (sequel := self._head.sequel(data)):
+            self._head, self._last, self._whole = sequel, data, data
+            return sequel
         elif (end := data.find(b"\r\n\r\n", 0, MAX_HEAD) + 4) >= 4 and data[0] > 13:  # 13 is CR
             raw, self.buffer = data[:end], data[end:]
         else:
