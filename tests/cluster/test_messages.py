@@ -131,7 +131,7 @@ def test_broadcasts_are_not_held_up_for_a_worker_that_never_listens_or_never_cam
         cluster.workers[1]._record.born -= 60  # as if --boot-timeout had passed
         for number in range(MAX_UNREAD // (8 << 20) + 2):
             cluster.broadcast({"pour": 1, "size": 0, "padding": "x" * (8 << 20)})
-            events.wait("message", 3, number + 2)
+            events.wait("message", 3, number + 1)
         cluster.disconnect(timeout=0)
 
 
