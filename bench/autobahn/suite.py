@@ -40,4 +40,5 @@ SUITE = Suite(
     "WebSocket conformance",
     "kosoku runs the Autobahn cases against an ASGI echo app, on one worker with the default settings.",
     {name: partial(_conformance, *group) for name, group in _GROUPS.items()},
+    Effort(seconds=10, rounds=3),  # This only sets the time limit: the compression cases take minutes.
 )
