@@ -12,7 +12,7 @@ WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 _SEGMENT = 64 << 20  # spilled bytes go in files of this size, so that disk comes back as the client reads
 _TURN = 4 << 20  # the most that one flush sends, so that a fast reader does not keep the others waiting
-_TLS_PIECE = 16384  # one record
+TLS_RECORD = 16384
 
 
 class FileRange:
@@ -26,7 +26,7 @@ class FileRange:
 
     def send(self, sock: socket.SocketType) -> int:
         if isinstance(sock, ssl.SSLSocket):
-            piece = os.pread(self.fd, min(self.left, _TLS_PIECE), self.offset)
+            piece = os.pread(self.fd, min(self.left, TLS_RECORD), self.offset)
             sent = sock.send(piece) if piece else 0
         else:
             sent = os.sendfile(sock.fileno(), self.fd, self.offset, min(self.left, _TURN))

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from prefork.config import Settings
 from prefork.errors import PreforkError
+from prefork.server.backlog import TLS_RECORD
 
 
 class _Socket(ssl.SSLSocket):
@@ -33,8 +34,10 @@ class _Context(ssl.SSLContext):
         if sock._sslobj is None:
             sock.close()
             raise ConnectionResetError
-        # These are what the socket's own methods come to, five Python calls later.
-        vars(sock).update(recv=sock._sslobj.read, send=sock._sslobj.write)
+        # Straight to OpenSSL: the socket's own methods come to this, several Python calls later.
+        # A write that would block must be repeated with no fewer bytes, though they may be on disk by then.
+        write = sock._sslobj.write
+        vars(sock).update(recv=sock._sslobj.read, send=lambda data: write(data[:TLS_RECORD]))
         return cast(_Socket, sock)
 
 

@@ -46,8 +46,9 @@ def test_bodies_of_any_size_pass_both_ways(secure, interface, threads):
     server = secure(f"sample:{interface}", "--threads", threads)
     assert server.url.startswith("https://")
     with connect(server) as client:
-        for body in map(os.urandom, (0, 16_385, 25 << 20)):
+        for body in map(os.urandom, (0, 16_385, 30 << 20)):
             client.send(request_bytes("/echo", "POST", body=body))
+            client.file.peek(1)  # The answer has begun, and is left unread until it has spilled.
             with connect(server) as other:
                 assert other.ask().status == 200
             assert client.read().body == body
