@@ -1,7 +1,7 @@
 """Plain handlers: a function from a `Request` to what should be sent."""
 
 import json
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from prefork.http.errors import BadResponse
@@ -44,7 +44,7 @@ def render(result: object) -> tuple[Preamble, Any]:
     else:
         wanted = "str, bytes, a dict, a list, an iterator or a Response"
         raise BadResponse(f"A handler must return {wanted}, not {type(body).__name__}.")
-    headers: list[Any] = [*(given.items() if hasattr(given, "items") else given or ())]
+    headers: list[Any] = [*(given.items() if isinstance(given, Mapping) else given or ())]
     for name, _ in headers:
         if name.lower() in ("content-type", b"content-type"):
             break

@@ -294,7 +294,7 @@ class Desk:
             self._reactor.unwatch(listener.sock.fileno())
             self._knocking.unregister(listener.sock)
             if not inherited and listener.sock.family != socket.AF_UNIX:
-                # Workers hold copies still. A client that is refused can safely try elsewhere; one that is reset cannot.
+                # Workers still hold copies. A client that is refused can safely retry, unlike one that is reset.
                 with suppress(OSError):
                     listener.sock.shutdown(socket.SHUT_RD)
             listener.close()
