@@ -8,7 +8,9 @@ from bench.rounds import Effort
 
 METHOD = """
 One worker, pinned as above, unless the row says otherwise. Each server's answer is checked before it is
-timed. A handler is set against the peers' WSGI, and an async handler against their ASGI.
+timed. A handler is set against the peers' WSGI, and an async handler against their ASGI. The cost
+of a TLS handshake depends on the key exchange that the system's OpenSSL policy prefers, which every server
+here follows but granian, whose TLS is rustls.
 
 **Own CPU** is the user time of the server's process tree for one request, less the time of calling the same
 WSGI or ASGI app directly; nothing is taken off for a handler. It leaves out the kernel's share, which is most
