@@ -36,6 +36,11 @@ def test_somebody_elses_database_is_left_alone(path):
     assert db.pragma("journal_mode") == "delete"
 
 
+def test_a_path_that_is_not_utf8_is_refused():
+    with pytest.raises(StoreError, match="UTF-8"):
+        Queue(os.fsdecode(b"sqlite:///caf\xe9/jobs.db"))
+
+
 def test_a_missing_directory_is_named_and_can_be_mended(tmp_path):
     queue = Queue(f"sqlite:///{tmp_path}/later/jobs.db")
     with pytest.raises(StoreError, match=r"later/jobs\.db.*directory"):

@@ -20,7 +20,12 @@ def resolve_url(url: str | None) -> str:
     if url == _SQLITE + ":memory:":
         raise StoreUnfit(f"Workers cannot share a database in memory. For tests, use '{INLINE_URL}'.")
     if url.startswith(_SQLITE) and url != _SQLITE:
-        return _SQLITE + os.path.realpath(url.removeprefix(_SQLITE))
+        path = os.path.realpath(url.removeprefix(_SQLITE))
+        try:
+            path.encode()
+        except UnicodeEncodeError:
+            raise StoreUnfit(f"SQLite needs a path in UTF-8, not {path!a}. Set PREFORK_JOBS_URL.") from None
+        return _SQLITE + path
     if url.startswith(_REDIS) or url == INLINE_URL:
         return url
     raise StoreUnfit(
