@@ -18,8 +18,7 @@ from prefork.process.scoreboard import BACKLOG, CUTOFF
 if TYPE_CHECKING:
     from prefork.server.lane import Lane
 
-_TURN = 0.001  # seconds of taking work before the connections in hand get theirs
-_TURN_PER_CONNECTION = 0.00001
+_TURN = 0.001  # seconds of taking work, beyond what a round of the connections in hand would take
 _STEP_ASIDE = 0.001
 _OUT_OF_DESCRIPTORS = 0.1
 
@@ -78,7 +77,7 @@ class Intake:
             # The first thread is getting through quick requests, and would only be slowed by sharing the GIL.
             first.reactor.call_from_thread(first.intake.rotate)
             return self.pause(TRUST)
-        deadline = began + _TURN + _TURN_PER_CONNECTION * len(lane.connections)
+        deadline = began + _TURN + min(lane.mean_cost, _TURN) * len(lane.connections)
         # Every event loop is woken, so a lighter one has heard of this too. Having let it try, insist.
         insist = lane.blocking or began - self._deferred < 4 * _STEP_ASIDE
         while not self._paused and self._sources:

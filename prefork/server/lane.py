@@ -40,7 +40,8 @@ from prefork.server.intake import Intake
 from prefork.server.line import Escrow, Line
 from prefork.server.space import Space
 
-SLOW_HANDLER = 0.0003  # above this mean, passing each request through the master costs under a tenth
+# Above this mean, passing each request through the master adds about a tenth, and evens out the waiting.
+SLOW_HANDLER = 0.0007
 _SWEEP = 0.25
 _QUIET = 1.0  # a loan that has been idle this long goes back
 _PINNED_GRACE = 5.0  # how long a draining lane lets an idle TLS connection send one last request
@@ -79,6 +80,7 @@ class Lane:
         self.blocking = blocking
         self.connections: dict[int, Connection] = {}
         self.keeps_loans = index == 0  # Other threads would only contend for the GIL.
+        self.mean_cost = 0.0  # how long a request has lately kept others waiting
         self.draining = self.final = False
         self.on_finished: Callable[[], object] = reactor.stop
         self.now = monotonic()  # as of the last sweep
@@ -247,7 +249,8 @@ class Lane:
                 self._recent[0] * 0.75 + requests,
                 self._recent[1] * 0.75 + (spent if self.blocking else max(spent, cpu)),
             )
-            self.keeps_loans = self.index == 0 and not self.draining and cost < SLOW_HANDLER * count
+            self.mean_cost = cost / count
+            self.keeps_loans = self.index == 0 and not self.draining and self.mean_cost < SLOW_HANDLER
         return cpu
 
     # Time
