@@ -65,6 +65,10 @@ class Reactor:
         if self._watchers.pop(fd, None) is not None:
             self._poller.unregister(fd)
 
+    def forget_watches(self) -> None:
+        """For a forked child, which shares the poller with its parent and so must not change it."""
+        self._watchers.clear()
+
     def call_soon(self, callback: Callback) -> None:
         self._soon.append(callback)
 

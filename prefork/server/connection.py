@@ -1,7 +1,8 @@
 """One client's connection: requests in, responses out, one at a time.
 
     READY ──head──▶ SERVING ──response ends──▶ FINISHING ──sent, and the body read──▶ READY
-                       └─▶ SWITCHED                └──not kept alive──▶ LINGERING, or closed
+                       └─▶ SWITCHED                ├──the next has come──▶ PIPELINED ──▶ READY
+                                                   └──not kept alive──▶ LINGERING, or closed
 
 A connection that is READY with nothing buffered is *resting*. The master may then take it back at any moment,
 so nothing may touch it without `wake`. The rules of that are in `prefork.process.loans`.
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 Address = tuple[str, int]
 
-READY, SERVING, FINISHING, SWITCHED, LINGERING = range(5)
+READY, SERVING, FINISHING, PIPELINED, SWITCHED, LINGERING = range(6)
 
 _READ_SIZE = 1 << 18
 _WORTH_JOINING = 1 << 16  # a larger body is cheaper to send apart from its head than to copy
@@ -346,7 +347,7 @@ class Connection(Stream):
         elif not self._keep_alive or (reader.body_left and self._eof):
             self._end()
         elif not reader.body_left:
-            # Not a direct call: the app that has just answered is still on the stack.
+            self.phase = PIPELINED  # Not a direct call: the app that has just answered is still on the stack.
             self.reactor.call_soon(self._take_pipelined)
 
     def _take_pipelined(self) -> None:
@@ -390,9 +391,7 @@ class Connection(Stream):
             return
         exchange = self.exchange
         if self.head:
-            self._record(
-                self._status if self.answering else _CLIENT_LEFT, self._sent if self.answering else 0
-            )
+            self._record(*((self._status, self._sent) if self.answering else (_CLIENT_LEFT, 0)))
         self.exchange = None
         self.lane.release(self, reset)
         if exchange:

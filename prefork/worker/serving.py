@@ -6,13 +6,14 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
+from prefork import log
 from prefork.config import Settings
 from prefork.errors import PreforkError
 from prefork.log import logger
 from prefork.process import descriptors
 from prefork.process.reactor import Reactor
 from prefork.process.scoreboard import Roster
-from prefork.server import tls
+from prefork.server import forks, tls
 from prefork.server.access import AccessLog
 from prefork.server.exchange import App
 from prefork.server.lane import Lane, Site
@@ -77,6 +78,8 @@ def start(
     runtime.on("go", partial(tell_lanes, Lane.open))
     runtime.on("drain", partial(tell_lanes, Lane.obey_orders))
     runtime.catch_term()
+    os.register_at_fork(after_in_child=partial(forks.disown, lanes[0].site))
+    log.revive()  # Lifespan startup may have configured logging.
     first, target = lanes[0], lanes[0].settings.reload_check
     if target and runtime.order["unproven"]:
         first.reactor.call_from_thread(
@@ -121,10 +124,15 @@ def serve_blocking(
         created = threading.Semaphore(0)
         running = set(range(count))
         for index in range(count):
-            threading.Thread(target=run_thread, args=(index,), name=f"prefork-{index}", daemon=True).start()
+            # Not a daemon, or so would be each thread that the app starts in it, and nobody would wait for those.
+            threading.Thread(target=run_thread, args=(index,), name=f"prefork-{index}").start()
             created.acquire()
-    start(runtime, reactor, site.lanes, fail)
-    reactor.run()
+    try:
+        start(runtime, reactor, site.lanes, fail)
+        reactor.run()
+    finally:
+        for lane in site.lanes:
+            lane.reactor.call_from_thread(lane.reactor.stop)
 
 
 def with_static(lane: Lane, app: App) -> App:

@@ -6,11 +6,14 @@ from time import monotonic
 
 import uvloop
 
+from prefork.log import logger
 from prefork.process.scoreboard import CUTOFF
+from prefork.server import forks
 from prefork.server.aio.eager import EagerRunner
 from prefork.server.aio.lifespan import Lifespan
 from prefork.server.aio.reactor import NestedReactor
 from prefork.server.exchange import App
+from prefork.server.faults import failure_code
 from prefork.server.lane import Lane, Site
 from prefork.worker import serving
 from prefork.worker.runtime import Runtime
@@ -23,7 +26,19 @@ MakeApp = Callable[[Lane, EagerRunner], App]
 def serve_async(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifespan | None = None) -> None:
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
-    loop.run_until_complete(_serve(runtime, site, make_app, lifespan))
+    main = loop.create_task(_serve(runtime, site, make_app, lifespan))
+    while True:
+        try:
+            return loop.run_until_complete(main)
+        except SystemExit as error:
+            # It stops the loop from whichever task raises it, and middleware runs requests in tasks of its own.
+            if forks.in_child:
+                forks.end_child(error)
+            if main.done() or not runtime.started:
+                raise
+            logger.error("The app called sys.exit(%r) in a task or callback", error.code)
+            if code := failure_code(error):
+                runtime.leave(code)
 
 
 async def _serve(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifespan | None) -> None:

@@ -1,6 +1,7 @@
 """One HTTP request as ASGI's `receive` and `send`, with back-pressure both ways."""
 
 import asyncio
+import math
 import os
 from collections.abc import Awaitable, Callable
 from time import monotonic
@@ -20,7 +21,12 @@ Message = dict[str, Any]
 AsgiApp = Callable[..., Awaitable[None]]
 
 _HIGH_WATER = 1 << 18
-_WORTH_SENDING = 1 << 15  # smaller pieces are gathered until the app next awaits something
+# Small pieces in quick succession are gathered until the app next awaits something. It may block instead, so
+# the first few are sent one by one, and so are those that follow a pause.
+_WORTH_SENDING = 1 << 15
+_PAUSE = 0.001
+_PROMPT_AT_FIRST = 2
+_PROMPT_AFTER_PAUSE = 16
 _WRITES_PER_TURN = 16
 _TIME_TO_NOTICE = 0.1
 
@@ -39,6 +45,8 @@ class Call(Exchange):
     _flush_due = False
     _held: bytearray | None = None
     _writes = 0
+    _prompt = _PROMPT_AT_FIRST  # how many more pieces will not be gathered
+    _written_at = math.inf
     _waiters: list[asyncio.Future[None]] | None = None
 
     async def run(self, app: AsgiApp, scope: Message, head: Head) -> None:
@@ -50,12 +58,11 @@ class Call(Exchange):
                 logger.error(
                     "The app returned without finishing its response to %s %s", head.method, head.path()
                 )
-        except asyncio.CancelledError:
-            pass
         except BaseException as error:
-            self._flush_before_failing()
-            report(self.conn, head, error, not self.over)
-            return self._end()
+            if not (isinstance(error, asyncio.CancelledError) and (self.over or self._eof)):
+                self._flush_before_failing()
+                report(self.conn, head, error, not self.over)
+                return self._end()
         self._flush_before_failing()
         if self.over:
             pass
@@ -118,17 +125,25 @@ class Call(Exchange):
             if monotonic() - self._unheard_since > _TIME_TO_NOTICE:
                 raise ClientGone("The client has gone.")
             return
-        if self._held is None:
-            self._held = bytearray()
-        if len(self._held) + len(piece) < _WORTH_SENDING:
-            self._held += piece
-            return self._flush_soon()
+        now = monotonic()
+        paused, self._written_at = now - self._written_at > _PAUSE, now
+        if paused:
+            self._prompt = _PROMPT_AFTER_PAUSE
+        if self._prompt:
+            self._prompt -= 1
+        else:
+            if self._held is None:
+                self._held = bytearray()
+            if len(self._held) + len(piece) < _WORTH_SENDING:
+                self._held += piece
+                return self._flush_soon()
         self._emit(piece, last=False)
         self._writes += 1
-        if self._writes % _WRITES_PER_TURN == 0:
+        if paused or self._writes % _WRITES_PER_TURN == 0:
             await asyncio.sleep(0)  # A fast reader never makes the app wait, and others need the loop too.
         while self.conn.backlog and not self.over:
             await self._wait()
+        self._written_at = monotonic()  # Time spent here is no pause of the app's.
 
     def finish(self, piece: bytes | FileRange = b"") -> None:
         if not self.over:

@@ -31,7 +31,8 @@ class _Carrier:
         self.holders = 0  # references to the task when no request has one; 0 if that must be counted again
         carrying = self._carry()
         carrying.send(None)  # A cancellation before the task's first step must find it inside its `try`.
-        self.task = loop.create_task(carrying)
+        # Not `create_task`: the app's task factory may wrap a coroutine, which fails on one that has begun.
+        self.task = asyncio.Task(carrying, loop=loop)
 
     def release(self, load: _Load | None) -> None:
         self._load, self._dismissed = load, True

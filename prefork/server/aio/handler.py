@@ -34,8 +34,9 @@ class AsyncHandlerAdapter:
                 conn.respond(preamble, content)
             else:
                 await _stream(conn, head, preamble, content)
-        except asyncio.CancelledError:
-            conn.fail()
+        except asyncio.CancelledError as error:
+            if not conn.closed:  # The server cancels only requests that have no client.
+                report(conn, head, error)
         except BaseException as error:
             report(conn, head, error)
         finally:
