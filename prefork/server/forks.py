@@ -16,11 +16,7 @@ def disown(site: Site) -> None:
     global in_child
     in_child = True
     for lane in site.lanes:
-        lane.reactor.forget_watches()
-        lane.intake.close(keep_queue=False)
-        for conn in lane.connections.values():
-            conn.closed, conn.head, conn.exchange = True, None, None
-            conn.sock.close()
+        lane.disown()
         lane.reactor.call_soon(partial(end_child, SystemExit()))  # should it return from the app
     site.queue.close()
 

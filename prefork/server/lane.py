@@ -354,6 +354,16 @@ class Lane:
             if not conn.resting:
                 conn.close()
 
+    def disown(self) -> None:
+        """In a forked child: close its copies, without a word to the clients, the master or the shared poller."""
+        self.reactor.forget_watches()
+        self.intake.close(keep_queue=False)
+        if self._escrow:
+            self._escrow.close()
+        for conn in self.connections.values():
+            conn.closed, conn.head, conn.exchange = True, None, None
+            conn.sock.close()
+
     def check_finished(self) -> None:
         idle = not (self.connections or self.line.pending)
         if self.draining and idle and self.intake.queue_ended and not self.page.counts[FINISHED]:

@@ -74,6 +74,10 @@ class Escrow:
             return  # Then a hang would close this connection without its 503.
         self.fd = self._counts[ESCROW] = fd
 
+    def close(self) -> None:
+        self._near.close()
+        self._far.close()
+
     def withdraw(self) -> None:
         self.fd = -1
         try:

@@ -69,6 +69,7 @@ class Desk:
             self._knocking.register(listener.sock, select.POLLIN)
         self._watch_listeners()
         self._slow_tick()
+        supervisor.stranded.append(self._is_stranded)
         supervisor.on("fork", self._on_fork)
         supervisor.on("exit", self._on_exit)
         supervisor.on("draining", lambda _child: self._reactor.call_later(_TICK, self.queue.nudge))
@@ -284,6 +285,11 @@ class Desk:
         self._reactor.call_later(_SLOW_TICK, self._slow_tick)
 
     # Stopping
+
+    def _is_stranded(self) -> bool:
+        self.queue.recount()
+        staffed = any(each.child.record.phase is Phase.READY for each in self._borrowers.values())
+        return not staffed and bool(self.queue or self._knocking.poll(0))
 
     def _on_stopping(self) -> None:
         """Every request that has arrived is still served; then the workers find the queue's end."""

@@ -36,6 +36,8 @@ from prefork.supervisor.templates import Place, Template
 
 _LONGEST_SLEEP = 1.0
 _SUSPENDED = 1.0  # a turn that is this much late means that the master itself was not running
+_LAST_START = 5.0  # how long a stop waits for a worker, if requests are waiting and there is none
+_RECHECK = 0.02
 
 Plan = Callable[[Settings], dict[str, r.Pool]]
 
@@ -56,6 +58,9 @@ class Supervisor:
         self.reloads = 0  # begun so far
         # A graceful stop begins when this calls its argument. Until then the server serves as usual.
         self.before_stop: Callable[[Callable[[], object]], object] = lambda proceed: proceed()
+        self.stranded: list[
+            Callable[[], bool]
+        ] = []  # each says whether work is waiting with no worker to do it
         self._plan = plan
         self._reread = reread
         self._release_ids = itertools.count(2)
@@ -106,7 +111,15 @@ class Supervisor:
     def _stop_after_delay(self) -> None:
         if self.settings.drain_delay and self.policy.started:
             logger.info("Stopping in %gs (--drain-delay).", self.settings.drain_delay)
-            self.reactor.call_later(self.settings.drain_delay, self._begin_stop)
+            self.reactor.call_later(self.settings.drain_delay, self._stop_when_staffed)
+        else:
+            self._stop_when_staffed()
+
+    def _stop_when_staffed(self, deadline: float | None = None) -> None:
+        """A stop kills the workers that are starting, so first let one start if only it could serve what waits."""
+        deadline = deadline or monotonic() + min(_LAST_START, self.settings.graceful_timeout)
+        if self.policy.started and monotonic() < deadline and any(each() for each in self.stranded):
+            self.reactor.call_later(_RECHECK, partial(self._stop_when_staffed, deadline))
         else:
             self._begin_stop()
 

@@ -18,6 +18,7 @@ _TICK = 0.25
 _QUICK_TICK = 0.02  # while requests are coming, so that --max-requests is not overshot by much
 _MEMORY_INTERVAL = 1.0
 _TIME_TO_DUMP = 0.05
+_WAITING = re.compile(r'\n  File "[^\n]*/prefork/process/reactor\.py", line \d+ in dispatch\n').match
 
 
 class Watchdog:
@@ -94,19 +95,21 @@ class Watchdog:
         if child.id not in self._supervisor.children:
             return
         record, stacks = child.record, child.stacks()
+        stuck = f"{record.name.capitalize()} (pid {child.pid}) has been stuck"
+        stuck += f" for {record.release.settings.timeout:g}s (--timeout)"
+        by_lane = [_stack_of(page.counts[THREAD], stacks) for page in child.board.lanes]
+        # A lane that is waiting for events is not hung itself: some other thread has the GIL.
+        if all(map(_WAITING, by_lane)) and record.cause != "timeout":
+            logger.error("%s outside any request. Replacing it. Its threads:\n%s", stuck, stacks)
         for lane in lanes:
-            page = child.board.lanes[lane]
-            stack = re.search(rf"hread 0x0*{page.counts[THREAD]:x}\b[^\n]*((?:\n  .*)*)", stacks)
-            logger.error(
-                "%s (pid %s) has been stuck for %gs (--timeout) in %s. Replacing it.%s",
-                *(
-                    record.name.capitalize(),
-                    child.pid,
-                    record.release.settings.timeout,
-                    page.label or "no request",
-                ),
-                f" Its stack, innermost first:{stack[1]}" if stack else "",
-            )
+            if not _WAITING(stack := by_lane[lane]):
+                label = child.board.lanes[lane].label or "no request"
+                logger.error(
+                    "%s in %s. Replacing it.%s",
+                    stuck,
+                    label,
+                    stack and f" Its stack, innermost first:{stack}",
+                )
             self._desks[record.slot.pool].give_up_on(child, lane)
         used = sum(bool(page.counts[THREAD]) for page in child.board.lanes)
         self._supervisor.policy.evict(record, monotonic(), "timeout", kill=len(self._hung[child.id]) == used)
@@ -123,6 +126,11 @@ class Watchdog:
             return
         logger.info("Recycling %s (pid %s): %s.", record.name, child.pid, why)
         self._supervisor.policy.recycle(record, cause)
+
+
+def _stack_of(thread: int, stacks: str) -> str:
+    found = re.search(rf"hread 0x0*{thread:x}\b[^\n]*((?:\n  .*)*)", stacks)
+    return found[1] if found else ""
 
 
 def _weight_over(limit: int, child: Child) -> int:

@@ -81,11 +81,12 @@ class Runtime:
         """Drain on SIGTERM, and only then die by it. Call this from the main thread, just before `ready`."""
 
         def on_term(*_: object) -> None:
-            if self.board.orders[DOOMED] or not self.reactor or os.getpid() != self.pid:
+            if self.board.orders[DOOMED] or not self.reactor:
                 _die_by(signal.SIGTERM)
             self.leave(-signal.SIGTERM)
 
         signal.signal(signal.SIGTERM, on_term)
+        _spare_children(on_term)
 
     def leave(self, exit_code: int) -> None:
         """Drain and exit of our own accord, to be replaced. Safe from any thread, and from a signal handler."""
@@ -164,6 +165,27 @@ def end(code: int) -> NoReturn:
         if code < 0:
             _die_by(-code)
         os._exit(code)
+
+
+def _spare_children(on_term: Callable[..., None]) -> None:
+    """Let SIGTERM end a process that the app forks: `multiprocessing` sends it, and then waits.
+
+    It is blocked during the fork, because Python forgets a signal that a child caught before its hooks ran.
+    """
+    saved = threading.local()
+
+    def block() -> None:
+        saved.mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+
+    def unblock() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, saved.mask)
+
+    def reset() -> None:
+        if signal.getsignal(signal.SIGTERM) is on_term:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        unblock()
+
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=reset)
 
 
 def _die_by(number: int) -> None:

@@ -24,7 +24,7 @@ MakeApp = Callable[[Lane, EagerRunner], App]
 
 
 def serve_async(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifespan | None = None) -> None:
-    loop = uvloop.new_event_loop()
+    loop = _loop_of_the_app() or uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
     main = loop.create_task(_serve(runtime, site, make_app, lifespan))
     while True:
@@ -39,6 +39,13 @@ def serve_async(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifes
             logger.error("The app called sys.exit(%r) in a task or callback", error.code)
             if code := failure_code(error):
                 runtime.leave(code)
+
+
+def _loop_of_the_app() -> asyncio.AbstractEventLoop | None:
+    """The loop that the app took while it was imported. What it has tied to that would work on no other."""
+    policy = asyncio.events._event_loop_policy  # type: ignore[attr-defined]  # Asking in public would make one.
+    loop: asyncio.AbstractEventLoop | None = getattr(getattr(policy, "_local", None), "_loop", None)
+    return loop if loop and not loop.is_closed() else None
 
 
 async def _serve(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifespan | None) -> None:

@@ -35,6 +35,19 @@ def handler(request):
         case "/pool":
             pools.append(ProcessPoolExecutor(1, multiprocessing.get_context(request.query["method"])))
             return str(pools[-1].submit(os.getpid).result())
+        case "/terminate":
+            context = multiprocessing.get_context("fork")
+            child = context.Process(target=sum, args=(range(1 << 60),))
+            child.start()
+            child.terminate()
+            child.join(5)
+            code = child.exitcode
+            child.kill()
+            return str(code)
+        case "/pool-then-crash":
+            pools.append(ProcessPoolExecutor(1, multiprocessing.get_context("fork")))
+            note(f"child {pools[-1].submit(os.getpid).result()}")
+            os._exit(1)
         case "/thread":
             fifo = request.query["fifo"]
             threading.Thread(

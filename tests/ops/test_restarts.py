@@ -213,3 +213,25 @@ def test_ttin_and_ttou_add_and_remove_a_worker_but_never_the_last(serve):
             until(lambda count=count: len(server.workers()) == count)
             traffic.wait_for(8)
     assert re.findall(r"Scaling from (\d) to (\d)", server.log) == [("1", "2"), ("2", "1")]
+
+
+def test_a_stop_lets_a_replacement_start_if_requests_wait_for_it(serve, write):
+    source = """
+        import os, time
+        from sample import handler, note
+        while os.path.exists("hold"):
+            note("held")
+            time.sleep(0.05)
+    """
+    write("app.py", source)
+    server = serve("app:handler")
+    hold = write("hold", "")
+    os.kill(*server.workers(), signal.SIGKILL)
+    server.wait_log("NOTE held")
+    with server.connect() as client:
+        client.send(request_bytes())
+        server.signal(signal.SIGTERM)
+        server.wait_log("NOTE held", server.log.count("NOTE held") + 3)
+        hold.unlink()
+        assert client.read().status == 200
+    assert server.wait() == 0

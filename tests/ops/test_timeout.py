@@ -10,7 +10,7 @@ import pytest
 from tests.support import is_gone, request_bytes, until
 
 APP = """
-    import asyncio, ctypes, os, time
+    import asyncio, ctypes, os, threading, time
 
     def in_sleep():
         time.sleep(600)
@@ -20,6 +20,9 @@ APP = """
 
     def in_c():
         while True: ctypes.PyDLL(None).sleep(600)  # PyDLL keeps the GIL.
+
+    def in_the_background():
+        threading.Timer(0.2, in_c).start()
 
     def blocking(request):
         if request.path != "/":
@@ -56,9 +59,20 @@ def test_a_hang_is_logged_with_its_stack_and_capacity_returns(
         assert client.ask(f"/{where}?token=secret", "POST", body=b"").status == 503
     server.wait_log(rf"\(--timeout\) in POST /{where}\. .*\n.*app.py\", line \d+ in {where}\n")
     assert "secret" not in server.log
-    assert server.log.count("has been stuck") == 1
     until(lambda: is_gone(hung))
     assert server.ask().status == 200
+    assert server.log.count("has been stuck") == 1
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_thread_of_the_app_that_keeps_the_gil_is_named_in_place_of_a_request(serve, write, threads):
+    write("app.py", APP)
+    server = serve("app:blocking", "--timeout", "500ms", "--threads", threads)
+    [hung] = server.workers()
+    server.ask("/in_the_background")
+    server.wait_log(r"(?s)outside any request.* in in_c\n")
+    until(lambda: is_gone(hung))
+    assert "/in_the_background" not in server.log
 
 
 def test_other_threads_finish_their_requests_when_one_hangs(serve, gate):

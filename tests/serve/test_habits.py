@@ -43,6 +43,42 @@ def test_a_process_pool_holds_neither_the_connection_nor_the_port(serve, method)
             os.kill(child, signal.SIGKILL)
 
 
+def test_a_crash_is_seen_by_the_client_although_a_child_lives_on(serve):
+    server = serve("habits:handler")
+    with server.connect() as client:
+        client.send(request_bytes("/pool-then-crash"))
+        child = int(server.wait_log(r"NOTE child (\d+)")[1])
+        try:
+            assert client.rest() == b""
+        finally:
+            os.kill(child, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("flags", [("handler",), ("handler", "--threads", 2), ("async_handler",)], ids=str)
+def test_a_forked_child_can_be_terminated_at_once(serve, flags):
+    server = serve(f"habits:{flags[0]}", *flags[1:])
+    assert [server.ask("/terminate").text for _ in range(3)] == [str(-signal.SIGTERM)] * 3
+
+
+def test_the_loop_that_an_app_takes_at_import_is_the_one_that_runs(serve, write):
+    write(
+        "app.py",
+        """
+        import asyncio
+
+        loop = asyncio.get_event_loop()
+        answer = loop.create_task(asyncio.sleep(0.01, "warm"))
+
+        async def handler(request):
+            return await answer
+        """,
+    )
+    server = serve("app:handler")
+    assert server.ask().text == "warm"
+    assert server.stop() == 0
+    assert "Traceback" not in server.log
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_thread_that_a_request_started_is_waited_for(serve, tmp_path, threads):
     os.mkfifo(fifo := tmp_path / "gate")
