@@ -210,5 +210,5 @@ def check_syntax(parser: HttpRequestParser, data: bytes) -> None:
         parser.feed_data(data)
     except HttpParserUpgrade:
         pass  # Whether to switch protocols is the app's choice; until then the request is an ordinary one.
-    except HttpParserError:
-        raise BadMessage(400, "The request is not valid HTTP.") from None
+    except HttpParserError as error:
+        raise BadMessage(400, f"{error}. The request is not valid HTTP.") from None

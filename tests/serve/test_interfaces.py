@@ -63,3 +63,10 @@ def test_a_pipeline_longer_than_the_read_buffer_is_answered_whole(server):
         sending = pool.submit(client.send, requests)
         assert [int(client.read().body) for _ in range(count)] == list(range(count))
         sending.result()
+
+
+@pytest.mark.parametrize(("start", "cause"), [("GET /?q=é", "url query"), ("BAN /", "method")])
+def test_a_malformed_request_is_told_what_is_wrong(server, start, cause):
+    with server.connect() as client:
+        reply = client.send(f"{start} HTTP/1.1\r\nHost: test\r\n\r\n".encode()).read()
+    assert reply.status == 400 and cause in reply.text
