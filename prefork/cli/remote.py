@@ -1,11 +1,11 @@
 """A command's end of the control socket: choosing a server, and talking to it."""
 
 import os
-import select
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import click
@@ -50,12 +50,12 @@ class Remote:
 
     def wait_for_exit(self) -> None:
         """For a moment only, as a program that embeds a cluster may have more to do."""
-        try:
-            process = os.pidfd_open(self.pid)
-        except (OSError, AttributeError):
-            return
-        select.select([process], [], [], _TIME_TO_EXIT)
-        os.close(process)
+        import psutil
+
+        deadline = monotonic() + _TIME_TO_EXIT
+        with suppress(psutil.Error):
+            while psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE and monotonic() < deadline:
+                sleep(0.005)
 
 
 class ServerGone(PreforkError):

@@ -18,8 +18,16 @@ DUMP_SIGNAL = signal.SIGRTMAX - 1 if sys.platform == "linux" else signal.SIGUSR2
 
 def anonymous_file(name: str, size: int = 0) -> int:
     """A file with no name, to share between processes. Its pages cost nothing until they are touched."""
-    if hasattr(os, "memfd_create"):  # not even on Linux, in a Python that was built for an old glibc
+    if hasattr(os, "memfd_create"):
         fd = os.memfd_create(f"prefork-{name}")
+    elif (
+        sys.platform == "linux"
+    ):  # A Python that was built for an old glibc, as conda's is, lacks the wrapper.
+        import ctypes
+
+        fd = ctypes.CDLL(None, use_errno=True).memfd_create(f"prefork-{name}".encode(), 1)  # MFD_CLOEXEC
+        if fd < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     else:
         import tempfile
 

@@ -1,7 +1,6 @@
 """The runner and the keeper together: batches, the journal, and replies that get lost."""
 
 import contextvars
-import os
 import threading
 from contextlib import contextmanager
 
@@ -14,12 +13,13 @@ from prefork.jobs.journal import Journal
 from prefork.jobs.keeper import Death, Keeper, Terms
 from prefork.jobs.runner import Pace, Runner
 from prefork.process.reactor import Reactor
+from prefork.process.system import anonymous_file
 from tests.jobs.support import Hand
 from tests.support import until
 
 
 def new_journal():
-    return Journal(os.memfd_create("journal"))
+    return Journal(anonymous_file("journal"))
 
 
 class Unobserved:

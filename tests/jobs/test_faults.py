@@ -80,11 +80,11 @@ def test_when_only_the_master_is_killed_the_running_job_finishes_and_then_all_en
 
 
 def test_a_long_delay_or_a_held_gil_outlasts_the_lease_and_still_runs_once(queue, work, runs):
-    work(LEASE=0.4)
-    work(LEASE=0.4)
-    late, hog = queue.named("quick").options(delay=1.2).enqueue("late"), queue.enqueue("hog", "hog", 1.2)
+    work(LEASE=2)  # A keeper must be able to start within one lease, even on a busy machine.
+    work(LEASE=2)
+    late, hog = queue.named("quick").options(delay=6).enqueue("late"), queue.enqueue("hog", "hog", 6)
     late.wait(GUARD), hog.wait(GUARD)
-    assert late.started_at >= late.created_at + 1.19
+    assert late.started_at >= late.created_at + 5.99
     assert sorted(runs.names()) == ["hog", "late"]
     assert (late.attempts, hog.attempts) == (1, 1)
 
@@ -176,13 +176,13 @@ def test_work_resumes_by_itself_after_two_restarts_of_redis(own_redis, work, run
 
 @on_sqlite
 def test_workers_wait_out_another_process_that_holds_the_write_lock(queue, url, work, runs):
-    work(LEASE=0.5)
-    work(LEASE=0.5)
+    work(LEASE=2)
+    work(LEASE=2)
     jobs = queue.named("gated").enqueue_many([("a",)] * 4)
     runs.pid("a", 2)
     with write_lock(url):
         runs.open("a")
-        time.sleep(1)  # The length of the fault: two leases.
+        time.sleep(4)  # The length of the fault: two leases.
     for job in jobs:
         job.wait(GUARD)
     assert runs.names() == ["a"] * 4

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 
 import pytest
 
@@ -26,6 +27,11 @@ def test_a_forked_child_neither_answers_nor_goes_on_serving(serve, flags):
     assert "RuntimeError: in the child" in server.log
 
 
+def is_refused(server):
+    with socket.socket() as sock:
+        return sock.connect_ex((server.host, server.port)) != 0
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_process_pool_holds_neither_the_connection_nor_the_port(serve, method):
     server = serve("habits:handler")
@@ -37,8 +43,8 @@ def test_a_process_pool_holds_neither_the_connection_nor_the_port(serve, method)
             server.signal(signal.SIGKILL)
             os.kill(worker, signal.SIGKILL)
             until(lambda: is_gone(worker) and is_gone(server.pid))
-            with pytest.raises(ConnectionRefusedError):
-                server.connect()
+            until(lambda: is_refused(server), "the port to close")  # The child may not have run yet.
+            assert not is_gone(child)
         finally:
             os.kill(child, signal.SIGKILL)
 
@@ -60,6 +66,7 @@ def test_a_forked_child_can_be_terminated_at_once(serve, flags):
     assert [server.ask("/terminate").text for _ in range(3)] == [str(-signal.SIGTERM)] * 3
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="get_event_loop() no longer makes a loop")
 def test_the_loop_that_an_app_takes_at_import_is_the_one_that_runs(serve, write):
     write(
         "app.py",
