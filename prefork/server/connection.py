@@ -34,6 +34,7 @@ READY, SERVING, FINISHING, PIPELINED, SWITCHED, LINGERING = range(6)
 
 _READ_SIZE = 1 << 18
 _WORTH_JOINING = 1 << 16  # a larger body is cheaper to send apart from its head than to copy
+_MORE_FOLLOWS = int(getattr(socket, "MSG_MORE", 0))
 _QUICK = BOUNDS[0]
 _CLIENT_LEFT = 499
 
@@ -204,12 +205,12 @@ class Connection(Stream):
         if last:
             self._advance()
 
-    def _send_together(self, *pieces: bytes) -> None:
+    def _send_together(self, *pieces: bytes, flags: int = 0) -> None:
         """In one call if possible: a head that travels alone wakes the client for nothing."""
         sent = 0
         if self.backlog is None and not self.lane.site.tls:
             try:
-                sent = self.sock.sendmsg(pieces)
+                sent = self.sock.sendmsg(pieces, (), flags)
             except OSError:
                 pass  # `send` will meet the same error, and deal with it.
         for piece in pieces:
@@ -229,8 +230,7 @@ class Connection(Stream):
         except BadResponse:
             file.close()
             raise
-        if before:
-            self.send(before)
+        self._send_together(before, flags=_MORE_FOLLOWS)
         if self.closed:
             return file.close()
         self.keep(file)

@@ -44,7 +44,9 @@ def render(result: object) -> tuple[Preamble, Any]:
     else:
         wanted = "str, bytes, a dict, a list, an iterator or a Response"
         raise BadResponse(f"A handler must return {wanted}, not {type(body).__name__}.")
-    headers: list[Any] = [*(given.items() if isinstance(given, Mapping) else given or ())]
+    if not given:
+        return preambles[(status, kind) if body != b"" else (status,)], body
+    headers: list[Any] = [*(given.items() if isinstance(given, (dict, Mapping)) else given)]
     for name, _ in headers:
         if name.lower() in ("content-type", b"content-type"):
             break

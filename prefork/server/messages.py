@@ -40,6 +40,10 @@ class Headers(Mapping[str, str]):
         except KeyError:
             raise KeyError(name) from None
 
+    def get(self, name: str, default: Any = None) -> Any:
+        value = self._by_name.get(name.lower().encode())
+        return default if value is None else value.decode("latin-1")
+
     def __iter__(self) -> Iterator[str]:
         return map(bytes.decode, self._by_name)
 
