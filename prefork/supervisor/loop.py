@@ -326,6 +326,11 @@ class Supervisor:
         child.link.finish()
         del self.children[child.id]
         worker.last_words = child.stacks()
+        if worker.deliberate and worker.phase is r.Phase.DRAINING and (status.code or status.signal):
+            details = f"\n{worker.last_words}".rstrip()
+            logger.warning(
+                "%s (pid %s) %s while draining.%s", worker.name.capitalize(), child.pid, status, details
+            )
         blameless = bool(child.board.lanes[0].times[BUSY_SINCE] or child.board.handled)
         self.policy.on_exit(worker, status, monotonic(), blameless)
         self.emit("exit", child, status)

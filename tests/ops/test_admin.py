@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from prefork.process.scoreboard import BOUNDS
 from prefork.supervisor.meter import quantile
-from tests.ops.support import ADMIN, JOBS, Traffic, ask_admin, connect_admin, metrics, release
+from tests.ops.support import ADMIN, JOBS, Traffic, ask_admin, connect_admin, metrics, release, status
 from tests.support import is_gone, request_bytes, until
 
 
@@ -70,8 +70,15 @@ def test_totals_are_exact_over_200_recycles_and_a_kill_and_add_no_series(serve, 
             before, last = last, metrics(server)
             assert all(last[name] >= n for name, n in before.items() if "_total" in name or "_bucket" in name)
     assert server.ask("/raise").status == 500
-    with server.connect() as client:
-        client.send(request_bytes("/kill")).rest()
+
+    def unused():  # One that has served a request is being recycled, and its end would count as that.
+        return [
+            each["pid"]
+            for each in status(server, "--master", str(server.pid))["workers"]
+            if each["state"] == "ready" and not each["requests"]
+        ]
+
+    os.kill(until(unused)[0], signal.SIGKILL)
     until(lambda: metrics(server)["restarts_total{pool=http,cause=crash}"] == 1)
     last = metrics(server)
     assert last.keys() == first.keys()
@@ -83,6 +90,17 @@ def test_totals_are_exact_over_200_recycles_and_a_kill_and_add_no_series(serve, 
     assert last["request_duration_seconds_bucket{le=+Inf}"] == len(traffic.answers) + 1
     assert last["restarts_total{pool=http,cause=requests}"] >= 190
     until(lambda: descriptors() <= at_first + 1, "the master to let go of the dead")
+
+
+def test_a_crash_while_draining_is_logged(serve, gate):
+    server = serve("sample:handler")
+    (old,) = server.workers()
+    with server.connect() as client:
+        client.send(request_bytes(gate.path))
+        server.wait_log("NOTE gated")
+        assert server.reload()
+        os.kill(old, signal.SIGKILL)
+        server.wait_log(rf"\(pid {old}\) was killed by SIGKILL while draining")
 
 
 def test_a_timeout_counts_as_a_503_and_a_restart(serve, gate):
