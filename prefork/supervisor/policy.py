@@ -33,6 +33,7 @@ from prefork.supervisor.records import (
 
 STABLE = 1.0  # a worker that crashes after living this long is not in a crash loop
 FREE_CRASHES = 3  # in a row, before any delay
+LEAST_AUXILIARY_DRAIN = 3.0  # the keeper must settle the jobs of the workers that have just been killed
 FIRST_DELAY = 0.1
 LONGEST_BOOT_DELAY = 5.0
 LONGEST_CRASH_DELAY = 1.0  # it could start, so the crashes may be the work of a few requests
@@ -353,6 +354,7 @@ class Policy:
         if timeout is None:
             patient = worker.pool.patient and not self.stopping
             timeout = math.inf if patient else worker.release.settings.graceful_timeout
+            timeout = max(timeout, LEAST_AUXILIARY_DRAIN) if worker.pool.auxiliary else timeout
         worker.phase, worker.deadline = Phase.DRAINING, min(worker.deadline, now + timeout)
         self._actions.append(Drain(worker))
 
