@@ -7,11 +7,11 @@ from typing import Any
 from prefork.http.errors import BadResponse
 from prefork.http.head import Head
 from prefork.http.response import PLAIN_TEXT, Preamble, preamble_for, preambles
+from prefork.server.blocking import BlockingAdapter
 from prefork.server.connection import Connection
-from prefork.server.context import base_context
 from prefork.server.faults import report
 from prefork.server.messages import Request, Response
-from prefork.server.spool import Body, Spool
+from prefork.server.spool import Body
 from prefork.server.wsgi import as_bytes, stream
 
 _JSON = (b"content-type", b"application/json")
@@ -65,17 +65,10 @@ def make_request(conn: Connection, head: Head, body: Body) -> Request:
     return request
 
 
-class HandlerAdapter:
+class HandlerAdapter(BlockingAdapter):
     def __init__(self, handler: Callable[[Request], object]) -> None:
         self._handler = handler
-        self._context = base_context()
-
-    def serve(self, conn: Connection, head: Head, body: Body, more: bool) -> None:
-        if more:
-            assert isinstance(body, bytes)
-            Spool(conn, head, body, self.serve)
-        else:
-            self._context.copy().run(self._call, conn, head, body)
+        super().__init__()
 
     def _call(self, conn: Connection, head: Head, body: Body) -> None:
         try:

@@ -92,7 +92,6 @@ class Lane:
         self.published = b""
         self.statuses, self.latency = page.statuses, page.latency
         self.lease = loans.Lease(page, site.board.fd, self._on_lapse)
-        self.claim = self.lease.claim
 
         self.line = Line(reactor, site.line, page)
         self.intake = Intake(self, [each.dup() for each in site.listeners], site.queue)

@@ -54,7 +54,7 @@ class Spool(Exchange):
         if not more:
             conn.exchange = None
             conn.since = monotonic()
-            conn.lane.claim(conn.fd)
+            conn.lane.lease.claim(conn.fd)
             conn.lane.publish(self._head.line)
             self._app(
                 conn, self._head, SpilledBody(self._spill) if self._spill else self._take_memory(), False

@@ -1,11 +1,10 @@
 """WSGI (PEP 3333)."""
 
-import io
 import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from io import BytesIO
+from io import BytesIO, FileIO
 from typing import Any
 
 from prefork.http.errors import BadResponse
@@ -13,12 +12,12 @@ from prefork.http.head import Head
 from prefork.http.memo import Memo
 from prefork.http.response import Preamble, preamble_for
 from prefork.server.backlog import FileRange
+from prefork.server.blocking import BlockingAdapter
 from prefork.server.connection import Connection
-from prefork.server.context import base_context
 from prefork.server.faults import ClientGone, report
 from prefork.server.lane import Lane
 from prefork.server.origin import origin
-from prefork.server.spool import Body, Spool
+from prefork.server.spool import Body
 
 Environ = dict[str, Any]
 
@@ -51,7 +50,7 @@ class FileWrapper:
     def as_range(self, most: int | None) -> FileRange | None:
         """The rest of the file, if the kernel can send it. A gzip file, say, has a descriptor but other bytes."""
         file = self.filelike
-        if type(getattr(file, "raw", file)) is not io.FileIO:
+        if type(getattr(file, "raw", file)) is not FileIO:
             return None
         file.flush()
         facts = os.fstat(file.fileno())
@@ -145,11 +144,11 @@ def stream(conn: Connection, preamble: Preamble, pieces: Iterable[bytes]) -> Non
     call.send(pieces)
 
 
-class WsgiAdapter:
+class WsgiAdapter(BlockingAdapter):
     def __init__(self, app: Callable[..., Iterable[bytes]], lane: Lane) -> None:
         settings = lane.settings
         self._app = app
-        self._context = base_context()
+        super().__init__()
         self._servers = [
             (host, str(port)) if port else ("localhost", "80") for host, port in lane.site.addresses
         ]
@@ -167,13 +166,6 @@ class WsgiAdapter:
             "wsgi.multiprocess": True,
             "wsgi.run_once": False,
         }
-
-    def serve(self, conn: Connection, head: Head, body: Body, more: bool) -> None:
-        if more:
-            assert isinstance(body, bytes)
-            Spool(conn, head, body, self.serve)
-        else:
-            self._context.copy().run(self._call, conn, head, body)
 
     def _call(self, conn: Connection, head: Head, body: Body) -> None:
         environ = head.memo.copy() if head.memo else self._describe(conn, head)

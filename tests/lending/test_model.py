@@ -105,22 +105,22 @@ def explore(monkeypatch, locking=True):
                 upcoming[process, results] = stop.args[0]
         return upcoming[process, results]
 
-    seen, todo = set(), [(tuple(first.values()), (), ())]
-    while todo:
-        if (state := todo.pop()) in seen:
+    seen, frontier = set(), [(tuple(first.values()), (), ())]
+    while frontier:
+        if (state := frontier.pop()) in seen:
             continue
         seen.add(state)
         values, *histories = state
         yield (memory := dict(zip(first, values, strict=True)))
         if memory["now"] < START + 0.007:
-            todo.append((tuple((memory | {"now": memory["now"] + 0.0019}).values()), *histories))
+            frontier.append((tuple((memory | {"now": memory["now"] + 0.0019}).values()), *histories))
         for index, process in enumerate((borrower, master)):
             changed, after = dict(memory), list(histories)
             if (step := next_access(process, histories[index])) and (
                 result := perform(changed, step)
             ) is not Next:
                 after[index] += (result,)
-                todo.append((tuple(changed.values()), *after))
+                frontier.append((tuple(changed.values()), *after))
 
 
 def two_readers(memory):
