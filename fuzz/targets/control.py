@@ -3,8 +3,8 @@
 import socket
 
 from prefork.process.channel import Channel, frame
-from prefork.supervisor.control import Control
 from prefork.supervisor.master import Master
+from prefork.supervisor.reporting.control import Control
 
 SEEDS = [
     b'{"op":"status"}\n{"op":"scale","size":3,"pool":"function"}',
@@ -21,7 +21,7 @@ def check(data: bytes) -> None:
     ours, theirs = socket.socketpair()
     caller = Channel(ours)
     try:
-        Control(master, [])._on_caller(theirs)
+        Control(master.view, [])._on_caller(theirs)
         for line in data.split(b"\n")[:8]:
             caller.send_frames(frame(line))
             master.supervisor.reactor.turn(0)

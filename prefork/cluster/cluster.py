@@ -98,14 +98,14 @@ class Cluster(MasterEmitter):
     @property
     def addresses(self) -> list[Address]:
         """Where it listens while it runs, with the real port in place of 0."""
-        return [Address(*each.endpoint()) for each in self._master.listeners if not self._ended.done()]
+        return [Address(*each.endpoint()) for each in self._master.view.listeners if not self._ended.done()]
 
     @property
     def url(self) -> str:
         """The first address, as in http://127.0.0.1:8000."""
-        if not self._master.listeners:
+        if not self._master.view.listeners:
             raise PreforkError("This cluster has no address: it has not started, or does not serve HTTP.")
-        return self._master.listeners[0].url(bool(self._supervisor.settings.certfile))
+        return self._master.view.listeners[0].url(bool(self._supervisor.settings.certfile))
 
     # Requests
 

@@ -7,7 +7,6 @@ replaced at any moment, and the next one is told everything.
 import os
 from dataclasses import dataclass
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from prefork.config import Settings
 from prefork.log import logger
@@ -15,13 +14,11 @@ from prefork.process.channel import Message
 from prefork.process.cpus import usable_cpus
 from prefork.process.descriptors import close_all
 from prefork.process.system import ExitStatus
-from prefork.supervisor import status
 from prefork.supervisor.children import Child
 from prefork.supervisor.lending import Desk
 from prefork.supervisor.records import Phase, Pool
-
-if TYPE_CHECKING:
-    from prefork.supervisor.master import Master
+from prefork.supervisor.reporting import status
+from prefork.supervisor.reporting.view import View
 
 
 def plan(command: str, settings: Settings) -> list[Pool]:
@@ -39,15 +36,15 @@ def plan(command: str, settings: Settings) -> list[Pool]:
     return pools
 
 
-def attach(master: "Master") -> None:
-    supervisor = master.supervisor
+def attach(view: View) -> None:
+    supervisor = view.supervisor
     if "job" in supervisor.policy.current.pools:
-        Wards(master)
-    if master.admin_listener:
-        master.desks["dashboard"] = Desk(supervisor, "dashboard", [master.admin_listener], shared=False)
+        Wards(view)
+    if view.admin_listener:
+        view.desks["dashboard"] = Desk(supervisor, "dashboard", [view.admin_listener], shared=False)
         supervisor.on(
             "op:dashboard-status",
-            lambda child, _: child.send({"op": "dashboard-status", "status": status.snapshot(master)}),
+            lambda child, _: child.send({"op": "dashboard-status", "status": status.snapshot(view)}),
         )
 
 
@@ -60,9 +57,9 @@ class _Ward:
 
 
 class Wards:
-    def __init__(self, master: "Master") -> None:
-        self._master = master
-        self._supervisor = supervisor = master.supervisor
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._supervisor = supervisor = view.supervisor
         self._wards: dict[int, _Ward] = {}
         self._keepers: set[Child] = set()
         name = f"{os.urandom(4).hex()}/{os.getpid()}"  # A pid alone repeats when a container restarts.
@@ -72,15 +69,15 @@ class Wards:
         supervisor.on("op:job-terms", self._on_terms)
         supervisor.on("op:job-kill", self._on_kill)
         supervisor.on("op:job-buried", lambda _keeper, message: self._forget(message["worker"]))
-        supervisor.on("op:job-counts", lambda _keeper, message: master.job_counts.update(message["counts"]))
+        supervisor.on("op:job-counts", lambda _keeper, message: view.job_counts.update(message["counts"]))
         supervisor.on("stopped", lambda: close_all(ward.journal for ward in self._wards.values()))
 
     def _on_terms(self, child: Child, message: Message) -> None:
         self._wards[child.id] = _Ward(message["terms"], message["fds"][0])
         for keeper in self._keepers:
             self._introduce(keeper, child.id)
-        old, new = self._master.job_store, message["location"]
-        self._master.job_store = new
+        old, new = self._view.job_store, message["location"]
+        self._view.job_store = new
         if old is None:
             logger.info("Taking jobs from %s. Tasks: %s.", new, ", ".join(message["tasks"]) or "none")
         elif new != old:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from time import monotonic
 
 from prefork import log
 from prefork.config import Settings, sources
@@ -14,15 +13,17 @@ from prefork.log import logger
 from prefork.process import rendezvous, system
 from prefork.process.cpus import usable_cpus
 from prefork.process.listeners import Listener, listen
-from prefork.supervisor import pid_file, signals
-from prefork.supervisor.control import Control
+from prefork.supervisor import signals
+from prefork.supervisor.integrations import pid_file
+from prefork.supervisor.integrations.systemd import Systemd
 from prefork.supervisor.lending import Desk
 from prefork.supervisor.loop import Supervisor
-from prefork.supervisor.meter import Meter
 from prefork.supervisor.records import Pool
-from prefork.supervisor.systemd import Systemd
+from prefork.supervisor.reporting.control import Control
+from prefork.supervisor.reporting.meter import Meter
+from prefork.supervisor.reporting.totals import Totals
+from prefork.supervisor.reporting.view import View
 from prefork.supervisor.templates import Place
-from prefork.supervisor.totals import Totals
 from prefork.supervisor.watchdog import Watchdog
 
 
@@ -45,20 +46,9 @@ class Master:
 
         self.command = command
         self.restart = restart
-        self.listeners: list[Listener] = []
-        self.admin_listener: Listener | None = None
-        self.desks: dict[str, Desk] = {}  # by pool
-        self.job_store: str | None = None  # its URL, less the password
-        self.job_counts: dict[str, int] = {}  # by state
-        self.supervisor = Supervisor(read(), self._plan, read, place)
-        self.totals = Totals(self.supervisor)
-        self.meter = Meter(self.supervisor)
-        self.started_at = monotonic()
+        self.supervisor = supervisor = Supervisor(read(), self._plan, read, place)
+        self.view = View(command, supervisor, Totals(supervisor), Meter(supervisor))
         self._resources = ExitStack()
-
-    @property
-    def urls(self) -> list[str]:
-        return [each.url(bool(self.supervisor.settings.certfile)) for each in self.listeners]
 
     def _plan(self, settings: Settings) -> dict[str, Pool]:
         """The main pool comes first."""
@@ -93,39 +83,40 @@ class Master:
         supervisor.run()
 
     def _set_up(self, supervisor: Supervisor, settings: Settings) -> None:
+        view = self.view
         log.configure("master", settings.log_format, settings.log_level)
         system.Identity.look_up(settings.user, settings.group)
         signals.attach(supervisor)
         if settings.pid:
             self._resources.enter_context(pid_file.written(settings.pid))
         if self.command in ("serve", "proxy"):
-            self.listeners += (self._listen(address, "--bind") for address in settings.bind)
-            self.desks[supervisor.main_pool] = Desk(supervisor, supervisor.main_pool, self.listeners)
-        Watchdog(supervisor, self.desks)
-        Control(self, self._control_listeners(settings))
+            view.listeners += (self._listen(address, "--bind") for address in settings.bind)
+            view.desks[supervisor.main_pool] = Desk(supervisor, supervisor.main_pool, view.listeners)
+        Watchdog(supervisor, view.desks)
+        Control(view, self._control_listeners(settings))
         if self.command == "proxy":
-            from prefork.supervisor import discovery
+            from prefork.supervisor.integrations import discovery
 
             discovery.attach(supervisor)
         elif settings.register and self.command == "serve":
-            from prefork.supervisor import registration
+            from prefork.supervisor.integrations import registration
 
-            registration.attach(self)
+            registration.attach(supervisor, view.listeners[0])
         supervisor.on("started", self._announce)
         if settings.admin:
-            from prefork.supervisor.admin import Admin
+            from prefork.supervisor.reporting.admin import Admin
 
-            self.admin_listener = self._listen(settings.admin, "--admin")
-            Admin(self, self.admin_listener)
-            logger.info("The admin address is %s", self.admin_listener.url())
+            view.admin_listener = self._listen(settings.admin, "--admin")
+            Admin(view, view.admin_listener)
+            logger.info("The admin address is %s", view.admin_listener.url())
         if self._runs_jobs(settings) or settings.admin:
             from prefork.supervisor import job_pools
 
-            job_pools.attach(self)
+            job_pools.attach(view)
         if settings.reload:
-            from prefork.supervisor import watching
+            from prefork.supervisor.integrations import autoreload
 
-            watching.attach(supervisor)
+            autoreload.attach(supervisor)
         self._systemd.attach(supervisor)
 
     def _listen(self, address: str, flag: str, mode: int | None = None) -> Listener:
@@ -149,5 +140,5 @@ class Master:
         )
         why = "as configured" if settings.workers else usable_cpus()[1]
         workers = f"{size} {label}{'s' * (size != 1)} ({why}); the master's pid is {os.getpid()}"
-        urls = ", ".join(self.urls)
+        urls = ", ".join(self.view.urls)
         logger.info("%s with %s.", f"Listening on {urls}" if urls else "Running", workers)

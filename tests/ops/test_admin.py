@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prefork.process.scoreboard import BOUNDS
-from prefork.supervisor.meter import quantile
+from prefork.supervisor.reporting.meter import quantile
 from tests.ops.support import ADMIN, JOBS, Traffic, ask_admin, connect_admin, metrics, release, status
 from tests.support import is_gone, request_bytes, until
 

@@ -7,7 +7,6 @@ import os
 import socket
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from prefork.config import values
 from prefork.errors import PreforkError
@@ -15,27 +14,25 @@ from prefork.process import rendezvous
 from prefork.process.channel import Link, Message
 from prefork.process.cpus import usable_cpus
 from prefork.process.listeners import Listener
-from prefork.supervisor import door, status
 from prefork.supervisor.children import Child
 from prefork.supervisor.records import Phase, Release
-
-if TYPE_CHECKING:
-    from prefork.supervisor.master import Master
+from prefork.supervisor.reporting import accepting, status
+from prefork.supervisor.reporting.view import View
 
 _STOPPING = "The server is stopping."
 
 
 class Control:
-    def __init__(self, master: "Master", listeners: list[Listener]) -> None:
-        self._master = master
-        self._supervisor = supervisor = master.supervisor
+    def __init__(self, view: View, listeners: list[Listener]) -> None:
+        self._view = view
+        self._supervisor = supervisor = view.supervisor
         self._policy = supervisor.policy
         self._callers: set[Link] = set()
         self._reloading: dict[Link, int] = {}  # the number of the reload that each awaits
         self._scaling: dict[Link, str] = {}  # the pool that each awaits
         self._stopping: set[Link] = set()
         for listener in listeners:
-            door.attend(supervisor, listener, self._on_caller)
+            accepting.accept_from(supervisor, listener, self._on_caller)
         supervisor.on("ready", self._on_ready)
         supervisor.on("exit", self._on_exit)
         supervisor.on("reloaded", self._on_reloaded)
@@ -62,7 +59,7 @@ class Control:
 
     def _on_request(self, link: Link, request: Message) -> None:
         handlers: dict[str, Callable[[], object]] = {
-            "status": lambda: link.send({"op": "done", "status": status.snapshot(self._master)}),
+            "status": lambda: link.send({"op": "done", "status": status.snapshot(self._view)}),
             "reload": partial(self._reload, link),
             "scale": partial(self._scale, link, request.get("size"), request.get("pool")),
             "stop": partial(self._stop, link, bool(request.get("now"))),

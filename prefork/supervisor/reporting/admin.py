@@ -8,7 +8,6 @@ import re
 import socket
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from prefork.http.errors import BadMessage
 from prefork.http.head import Head
@@ -16,10 +15,8 @@ from prefork.http.reader import RequestReader
 from prefork.http.response import ResponseWriter, parting_words, preambles, refresh_date
 from prefork.process.listeners import Listener
 from prefork.process.poller import BROKEN, PEER_CLOSED, READ, WRITE
-from prefork.supervisor import door, metrics, status
-
-if TYPE_CHECKING:
-    from prefork.supervisor.master import Master
+from prefork.supervisor.reporting import accepting, metrics, status
+from prefork.supervisor.reporting.view import View
 
 _OURS = re.compile(rb"\s*\S+ (?:(?i:http)://[^/ ]+)?/(?:healthz|readyz|metrics)[ ?]").match
 _PEEK = 1024
@@ -30,12 +27,12 @@ _TEXT = "text/plain; charset=utf-8"
 
 
 class Admin:
-    def __init__(self, master: "Master", listener: Listener) -> None:
-        self._master = master
-        self._reactor = master.supervisor.reactor
+    def __init__(self, view: View, listener: Listener) -> None:
+        self._view = view
+        self._reactor = view.supervisor.reactor
         self._callers: list[socket.socket] = []  # oldest first
-        door.attend(master.supervisor, listener, self._on_caller)
-        master.supervisor.on("stopped", self._on_stopped)
+        accepting.accept_from(view.supervisor, listener, self._on_caller)
+        view.supervisor.on("stopped", self._on_stopped)
 
     def _on_stopped(self) -> None:
         while self._callers:
@@ -84,7 +81,7 @@ class Admin:
             self._reactor.call_later(_PEEK_AGAIN, again)
 
     def _pass_on(self, sock: socket.socket) -> None:
-        supervisor, desk = self._master.supervisor, self._master.desks.get("dashboard")
+        supervisor, desk = self._view.supervisor, self._view.desks.get("dashboard")
         if not desk:
             self._reply(sock, parting_words(404))
         elif desk.connections >= supervisor.descriptor_limit // 32:  # The rest are for the app's clients.
@@ -104,8 +101,8 @@ class Admin:
             return parting_words(405, "", ("allow", "GET, HEAD"))
         code, kind, text = 200, _TEXT, "ok\n"
         if head.raw_path == b"/metrics":
-            kind, text = metrics.CONTENT_TYPE, metrics.exposition(self._master)
-        elif head.raw_path == b"/readyz" and (reason := status.why_not_ready(self._master.supervisor)):
+            kind, text = metrics.CONTENT_TYPE, metrics.exposition(self._view)
+        elif head.raw_path == b"/readyz" and (reason := status.why_not_ready(self._view.supervisor)):
             code, text = 503, f"{reason}\n"
         refresh_date()
         preamble, body = preambles[code, ("content-type", kind), ("cache-control", "no-store")], text.encode()

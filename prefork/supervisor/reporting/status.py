@@ -2,17 +2,15 @@
 
 import os
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prefork.process import loans, system
 from prefork.process.scoreboard import HELD
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
-from prefork.supervisor.meter import Meter, busy_since
 from prefork.supervisor.records import Phase
-
-if TYPE_CHECKING:
-    from prefork.supervisor.master import Master
+from prefork.supervisor.reporting.meter import Meter, busy_since
+from prefork.supervisor.reporting.view import View
 
 
 def state(supervisor: Supervisor) -> str:
@@ -39,40 +37,40 @@ def workers_of(supervisor: Supervisor) -> list[Child]:
     return sorted(children, key=lambda each: (pools.index(each.record.slot.pool), each.record.slot.index))
 
 
-def open_connections(master: "Master") -> int:
+def open_connections(view: View) -> int:
     """Those that the master watches or queues, and those that workers hold."""
-    if not (desk := master.desks.get("http")):
+    if not (desk := view.desks.get("http")):
         return 0
-    tables = (page.table() for child in workers_of(master.supervisor) for page in child.board.lanes)
+    tables = (page.table() for child in workers_of(view.supervisor) for page in child.board.lanes)
     return len(desk.parking) + len(desk.queue) + sum(len(table) - table.count(loans.FREE) for table in tables)
 
 
-def snapshot(master: "Master") -> dict[str, Any]:
-    supervisor, policy, desk = master.supervisor, master.supervisor.policy, master.desks.get("http")
-    counts = master.totals.read()
+def snapshot(view: View) -> dict[str, Any]:
+    supervisor, policy, desk = view.supervisor, view.supervisor.policy, view.desks.get("http")
+    counts = view.totals.read()
     return {
         "pid": os.getpid(),
-        "command": master.command,
+        "command": view.command,
         "app": supervisor.settings.app,
         "state": state(supervisor),
-        "uptime": round(monotonic() - master.started_at, 3),
+        "uptime": view.uptime,
         "release": policy.current.id,
         "directory": supervisor.templates[policy.current].place.directory
         if policy.current in supervisor.templates
         else None,
-        "addresses": master.urls,
-        "admin": master.admin_listener.url() if master.admin_listener else None,
+        "addresses": view.urls,
+        "admin": view.admin_listener.url() if view.admin_listener else None,
         "pools": {
             name: policy.size(name) for name, pool in policy.current.pools.items() if not pool.auxiliary
         },
         "requests": counts.statuses.total() + (desk.refused if desk else 0),
         "job_runs": counts.jobs,
-        "jobs": master.job_store,
-        "connections": open_connections(master),
+        "jobs": view.job_store,
+        "connections": open_connections(view),
         "queue": len(desk.queue) if desk else 0,
-        "latency": {"p50": master.meter.latency(0.5), "p99": master.meter.latency(0.99)},
-        "restarts": master.totals.restarts.total(),
-        "workers": [_describe(child, master.meter) for child in workers_of(supervisor)],
+        "latency": {"p50": view.meter.latency(0.5), "p99": view.meter.latency(0.99)},
+        "restarts": view.totals.restarts.total(),
+        "workers": [_describe(child, view.meter) for child in workers_of(supervisor)],
     }
 
 

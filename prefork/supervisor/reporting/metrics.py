@@ -2,34 +2,30 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
-from time import monotonic
-from typing import TYPE_CHECKING
 
 from prefork.process.scoreboard import BOUNDS
-from prefork.supervisor import status
-from prefork.supervisor.meter import busy_since
 from prefork.supervisor.records import Phase
-from prefork.supervisor.totals import RESTART_CAUSES, Histogram
-
-if TYPE_CHECKING:
-    from prefork.supervisor.master import Master
+from prefork.supervisor.reporting import status
+from prefork.supervisor.reporting.meter import busy_since
+from prefork.supervisor.reporting.totals import RESTART_CAUSES, Histogram
+from prefork.supervisor.reporting.view import View
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _Family = tuple[str, str, str, Mapping[str, float]]  # name, type, help, and values by what follows the name
 
 
-def exposition(master: "Master") -> str:
+def exposition(view: View) -> str:
     lines = []
-    for name, kind, meaning, values in (*_of_work(master), *_of_processes(master)):
+    for name, kind, meaning, values in (*_of_work(view), *_of_processes(view)):
         lines += [f"# HELP prefork_{name} {meaning}", f"# TYPE prefork_{name} {kind}"]
         lines += [f"prefork_{name}{labels} {value}" for labels, value in values.items()]
     return "\n".join(lines) + "\n"
 
 
-def _of_work(master: "Master") -> Iterator[_Family]:
-    counts = master.totals.read()
-    if desk := master.desks.get("http"):
+def _of_work(view: View) -> Iterator[_Family]:
+    counts = view.totals.read()
+    if desk := view.desks.get("http"):
         # A series that first appears at 1 shows no increase, so those that people alert on start at 0.
         counts.statuses.update({200: 0, 500: 0, 503: desk.refused})
         by_status = {f'{{status="{code}"}}': n for code, n in sorted(counts.statuses.items())}
@@ -37,15 +33,15 @@ def _of_work(master: "Master") -> Iterator[_Family]:
         yield "request_duration_seconds", "histogram", "Time in a worker.", _buckets(counts.latency)
         yield "queue_duration_seconds", "histogram", "Time in the queue.", _buckets(counts.queue_time)
         yield "queued_requests", "gauge", "Requests waiting for a worker.", {"": len(desk.queue)}
-        yield "connections", "gauge", "Open client connections.", {"": status.open_connections(master)}
-    if "job" in master.supervisor.policy.current.pools:
+        yield "connections", "gauge", "Open client connections.", {"": status.open_connections(view)}
+    if "job" in view.supervisor.policy.current.pools:
         yield "job_runs_total", "counter", "Attempts at jobs that ran to their end.", {"": counts.jobs}
-        by_state = {f'{{state="{state}"}}': n for state, n in master.job_counts.items()}
+        by_state = {f'{{state="{state}"}}': n for state, n in view.job_counts.items()}
         yield "jobs", "gauge", "Jobs in the store, whichever server runs them.", by_state
 
 
-def _of_processes(master: "Master") -> Iterator[_Family]:
-    supervisor, totals = master.supervisor, master.totals
+def _of_processes(view: View) -> Iterator[_Family]:
+    supervisor, totals = view.supervisor, view.totals
     pools = [name for name, pool in supervisor.policy.current.pools.items() if not pool.auxiliary]
     workers, busy, load, restarts = {}, {}, {}, {}
     for pool in pools:
@@ -54,7 +50,7 @@ def _of_processes(master: "Master") -> Iterator[_Family]:
             workers[f'{{pool="{pool}",state="{phase}"}}'] = sum(c.record.phase is phase for c in children)
         label = f'{{pool="{pool}"}}'
         busy[label] = sum(any(map(busy_since, each.board.lanes)) for each in children)
-        loads = [master.meter.pace(each).load for each in children if each.record.phase is Phase.READY]
+        loads = [view.meter.pace(each).load for each in children if each.record.phase is Phase.READY]
         load[label] = round(sum(loads) / max(len(loads), 1), 3)
         for cause in RESTART_CAUSES:
             restarts[f'{{pool="{pool}",cause="{cause}"}}'] = totals.restarts[pool, cause]
@@ -65,7 +61,7 @@ def _of_processes(master: "Master") -> Iterator[_Family]:
     yield "restarts_total", "counter", "Workers that ended and were due a replacement.", restarts
     yield "reloads_total", "counter", "Reloads that have ended.", reloads
     yield "ready", "gauge", "1 while /readyz succeeds.", {"": int(not status.why_not_ready(supervisor))}
-    yield "uptime_seconds", "gauge", "The master's age.", {"": round(monotonic() - master.started_at, 3)}
+    yield "uptime_seconds", "gauge", "The master's age.", {"": view.uptime}
 
 
 def _buckets(histogram: Histogram) -> dict[str, float]:

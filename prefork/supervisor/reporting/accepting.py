@@ -11,7 +11,9 @@ from prefork.supervisor.loop import Supervisor
 _OUT_OF_DESCRIPTORS = 0.1
 
 
-def attend(supervisor: Supervisor, listener: Listener, on_caller: Callable[[socket.socket], object]) -> None:
+def accept_from(
+    supervisor: Supervisor, listener: Listener, on_caller: Callable[[socket.socket], object]
+) -> None:
     """Pass each new connection, non-blocking, to `on_caller`."""
     reactor, fd = supervisor.reactor, listener.sock.fileno()
 

@@ -8,7 +8,6 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from prefork.errors import PreforkError
 from prefork.log import logger
@@ -18,21 +17,18 @@ from prefork.proxy.registries import open_registry
 from prefork.proxy.registries.base import Registry, RegistryError
 from prefork.supervisor.loop import Supervisor
 
-if TYPE_CHECKING:
-    from prefork.supervisor.master import Master
-
 _ADVERTISED = re.compile(r"(\[[\w:.]+\]|[\w.-]+)(?::(\d+))?").fullmatch
 _PATIENCE = 3.0  # for a registry to take the withdrawal
 _LAST_CHANCE = 0.2
 
 
-def attach(master: "Master") -> None:
-    supervisor, settings = master.supervisor, master.supervisor.settings
+def attach(supervisor: Supervisor, listener: Listener) -> None:
+    settings = supervisor.settings
     service = settings.register or ""
     if not addresses.is_service_name(service):
         raise PreforkError(f"Bad --register {service}. {addresses.NAME_RULE}")
     registry = open_registry(settings.registry)
-    address = _address(master.listeners[0], settings.advertise, registry)
+    address = _address(listener, settings.advertise, registry)
     registry.check(address)
     if not registry.any_host and address.startswith(("127.", "[::1]")):
         logger.warning("Proxies on other hosts cannot reach %s. Use --bind 0.0.0.0:PORT for them.", address)

@@ -1,0 +1,34 @@
+"""What can be known about a running server, in one place."""
+
+from dataclasses import dataclass, field
+from time import monotonic
+
+from prefork.process.listeners import Listener
+from prefork.supervisor.lending import Desk
+from prefork.supervisor.loop import Supervisor
+from prefork.supervisor.reporting.meter import Meter
+from prefork.supervisor.reporting.totals import Totals
+
+
+@dataclass
+class View:
+    """All that a report may read. Whoever sets up a part of the server enters it here."""
+
+    command: str  # serve, work, proxy or run
+    supervisor: Supervisor
+    totals: Totals
+    meter: Meter
+    listeners: list[Listener] = field(default_factory=list)
+    admin_listener: Listener | None = None
+    desks: dict[str, Desk] = field(default_factory=dict)  # by pool
+    job_store: str | None = None  # its URL, less the password
+    job_counts: dict[str, int] = field(default_factory=dict)  # by state
+    started_at: float = field(default_factory=monotonic)
+
+    @property
+    def urls(self) -> list[str]:
+        return [each.url(bool(self.supervisor.settings.certfile)) for each in self.listeners]
+
+    @property
+    def uptime(self) -> float:
+        return round(monotonic() - self.started_at, 3)
