@@ -10,12 +10,14 @@ from typing import Any
 
 import click
 
-from bench import report, results, runner
+from bench import report, results, runner, wrk
 from bench.classic import experiment
 from bench.processes import ALL_CPUS, BenchError, prepare
 from bench.rounds import Effort
+from bench.servers import HOST
 from bench.soak import trial
 from bench.tables import console, show
+from bench.visitors import Visitors
 
 
 class _Commands(click.Group):
@@ -51,7 +53,13 @@ def main(context: click.Context, /, **options: Any) -> None:
         experiment.run(plan)
 
 
-def _measure(package: str, patterns: tuple[str, ...], seconds: float | None, rounds: int | None) -> list[str]:
+def _measure(
+    package: str,
+    patterns: tuple[str, ...],
+    seconds: float | None,
+    rounds: int | None,
+    only: tuple[str, ...] = (),
+) -> list[str]:
     suite = results.load_suite(package)
     names: list[str] = []
     for pattern in patterns or ("*",):
@@ -60,7 +68,7 @@ def _measure(package: str, patterns: tuple[str, ...], seconds: float | None, rou
                 f"Nothing is named {pattern}. Choose from {', '.join(suite.measurements)}."
             )
         names += [name for name in matches if name not in names]
-    effort = Effort(seconds or suite.effort.seconds, rounds or suite.effort.rounds)
+    effort = Effort(seconds or suite.effort.seconds, rounds or suite.effort.rounds, only)
     return [f"{package} {name}" for name in runner.run(package, suite, names, effort)]
 
 
@@ -78,8 +86,20 @@ def _add_suite(package: str) -> None:
     @click.argument("names", nargs=-1)
     @_seconds
     @_rounds
-    def command(names: tuple[str, ...], seconds: float | None, rounds: int | None) -> None:
-        _finish(_measure(package, names, seconds, rounds))
+    @click.option("--only", multiple=True, metavar="SERVER", help="Run just these, and save nothing.")
+    def command(names: tuple[str, ...], **effort: Any) -> None:
+        _finish(_measure(package, names, **effort))
+
+
+@main.command()
+@click.argument("port", type=click.IntRange(1, 65535))
+@click.option("--seconds", default=5.0, type=click.FloatRange(0.1, 600), help="Length of the run.")
+@click.option("--connections", default=64, type=_COUNT, help="Clients, each with one request at a time.")
+@click.option("--path", default=Visitors().path, help="What they ask for.")
+def load(port: int, path: str, **options: Any) -> None:
+    """Send the varied load to a server of your own on loopback, such as one under a profiler."""
+    run = wrk.run(None, f"http://{HOST}:{port}", Visitors(path), **options)
+    console.print(f"{run.served:,} served, {run.rate:,.0f} a second, {run.errors:,} errors")
 
 
 @main.command("all")

@@ -14,7 +14,7 @@ from bench.results import Row
 from bench.tables import cell
 
 DIRECTORY = report.PAGE.parent / "charts"
-HEADLINE = ("hello-asgi", "hello-wsgi", "mixed", "kill")
+HEADLINE = ("wsgi", "asgi", "flask", "fastapi")
 """The targets whose first rows make the README's chart."""
 _OURS, _THEIRS, _BEHIND = "#1f6feb", "#afb8c1", "#cf222e"
 
@@ -40,7 +40,7 @@ def _write(figure: Figure, name: str) -> Path:
 
 
 def headline() -> Path | None:
-    rows = [result.rows[0] for result in results.saved("targets", HEADLINE).values() if result.rows]
+    rows = [result.rows[0] for result in results.saved("speed", HEADLINE).values() if result.rows]
     if not rows:
         return None
     figure = Figure((9, 2.2 * math.ceil(len(rows) / 2)), layout="constrained")

@@ -1,104 +1,99 @@
-"""The contestants by name, and the race that most rows come from.
+"""Who takes part, and the race that most rows come from.
 
-A module in bench/apps/ offers the same app under the names `wsgi`, `asgi`, `handler` and so on.
+A module in bench/apps/ offers the same app under the names `wsgi` and `asgi`.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from bench import wrk
 from bench.results import Row
-from bench.rounds import Effort, Figures, alternate
+from bench.rounds import OURS, Effort, Figures, alternate
 from bench.servers import Launch, Server, serving
+from bench.tables import by_contestant, show
+from bench.visitors import Visitors
 
-THREADS = 4
-WARM_UP = 0.1
-
-# name: server, interface, threads
-ENTRANTS = {
-    "handler": ("prefork", "handler", 1),
-    "async handler": ("prefork", "async_handler", 1),
-    "WSGI": ("prefork", "wsgi", 1),
-    f"WSGI, {THREADS} threads": ("prefork", "wsgi", THREADS),
-    "ASGI": ("prefork", "asgi", 1),
-    "gunicorn": ("gunicorn", "wsgi", 1),
-    "gunicorn gthread": ("gunicorn gthread", "wsgi", THREADS),
-    "gunicorn ASGI": ("gunicorn asgi", "asgi", 1),
-    "uvicorn": ("uvicorn", "asgi", 1),
-    "uvicorn WSGI": ("uvicorn", "wsgi", 1),
-    "granian WSGI": ("granian", "wsgi", 1),
-    f"granian, {THREADS} threads": ("granian", "wsgi", THREADS),
-    "granian ASGI": ("granian", "asgi", 1),
-    "granian RSGI": ("granian", "rsgi", 1),
-    "bjoern": ("bjoern", "wsgi", 1),
-}
+INTERFACES = ("wsgi", "asgi")
+PEERS = {"wsgi": ("granian", "gunicorn"), "asgi": ("granian", "h2corn", "uvicorn", "uvicorn zttp")}
+_WARM_UP = 0.1
+_GTHREADS = 4
 
 Load = Callable[[Server, float], wrk.Run]
 """Keeps a server busy for so many seconds."""
 
 
-def launch(name: str, module: str, **options: Any) -> Launch:
-    server, interface, threads = ENTRANTS[name]
-    return Launch(server, f"bench.apps.{module}:{interface}", interface, threads=threads, **options)
+def launch(server: str, module: str, interface: str, **options: Any) -> Launch:
+    wanted = Launch(server, f"bench.apps.{module}:{interface}", interface, **options)
+    return replace(wanted, threads=_GTHREADS) if server == "gunicorn gthread" else wanted
 
 
-def launches(names: Iterable[str], module: str, **options: Any) -> dict[str, Launch]:
-    return {name: launch(name, module, **options) for name in names}
+def lineup(
+    module: str, interface: str, peers: Iterable[str] | None = None, **options: Any
+) -> dict[str, Launch]:
+    """prefork and its peers, by name, all with the same app and options."""
+    names = (OURS, *(PEERS[interface] if peers is None else peers))
+    return {name: launch(name, module, interface, **options) for name in names}
 
 
-def repeating(request: bytes, **options: Any) -> Load:
-    return lambda server, seconds: wrk.run(server, server.url, request, seconds=seconds, **options)
+def from_wrk(visitors: Visitors, **options: Any) -> Load:
+    return lambda server, seconds: wrk.run(server, server.url, visitors, seconds=seconds, **options)
+
+
+def figures_of(run: wrk.Run) -> Figures:
+    """The rate; microseconds of CPU for a request, in all and in user mode; and how busy each side was."""
+    served = max(run.served, 1)
+    return {
+        "rate": run.rate,
+        "cpu": run.cpu.total / served * 1e6,
+        "user": run.cpu.user / served * 1e6,
+        "server busy": run.cpu.total / run.seconds,
+        "client busy": run.client_cpu / run.seconds,
+        "errors": run.errors,
+    }
 
 
 def race(servers: Mapping[str, Server], effort: Effort, load: Load) -> dict[str, Figures]:
-    """Each server's median rate, and its microseconds of CPU for a request in all and in user mode."""
-    runs: dict[Server, list[wrk.Run]] = {server: [] for server in servers.values()}
-
-    def turn(server: Server) -> Figures:
-        run = load(server, effort.seconds)
-        runs[server].append(run)
-        cpu = run.cpu.total / max(run.served, 1) * 1e6
-        return {"rate": run.rate, "errors": run.errors, "cpu": cpu, "client": run.client_cpu / run.seconds}
-
-    for server in servers.values():
-        load(server, WARM_UP)
-    figures = alternate(servers, effort.rounds, turn)
-    for name, server in servers.items():
-        # The kernel tells user time from its own only at each tick, so all the turns' ticks are pooled.
-        ticks = sum(run.cpu.sampled_total for run in runs[server])
-        user_ticks = sum(run.cpu.sampled_user for run in runs[server])
-        figures[name]["user"] = figures[name]["cpu"] * user_ticks / ticks if ticks else 0
+    """The medians of each server's figures. When only some take part, all the figures are shown."""
+    warm = alternate(servers, 1, lambda server: figures_of(load(server, _WARM_UP)))
+    running = {name: servers[name] for name in warm}
+    figures = alternate(running, effort.rounds, lambda server: figures_of(load(server, effort.seconds)))
+    if effort.only:
+        show("", *by_contestant(figures))
     return figures
 
 
 def start_and_race(wanted: Mapping[str, Launch], effort: Effort, load: Load) -> dict[str, Figures]:
-    with serving(wanted) as servers:
+    with serving(effort.pick(wanted)) as servers:
         return race(servers, effort, load)
 
 
-def column(figures: Mapping[str, Figures], heading: str, names: Iterable[str]) -> dict[str, float]:
-    """One figure for each of `names` that took part."""
-    return {name: figures[name][heading] for name in names if name in figures}
+def peers_in(figures: Mapping[str, Figures], heading: str) -> dict[str, float]:
+    """One figure for each peer that took part."""
+    return {name: own[heading] for name, own in figures.items() if not name.startswith(OURS)}
 
 
-def rate_row(
-    work: str,
-    figures: Mapping[str, Figures],
-    ours: str,
-    peers: Iterable[str],
-    beside: Iterable[str] = (),
-    unit: str = "requests/s",
-    **more: Any,
-) -> Row:
+def rate_rows(
+    work: str, figures: Mapping[str, Figures], ours: str = OURS, unit: str = "requests/s", **target: Any
+) -> Iterator[Row]:
+    """The row for the rate of `ours` among its peers, if it took part."""
+    if ours not in figures:
+        return
+    held_back = [
+        name for name, own in figures.items() if own["client busy"] > 0.95 > own["server busy"] + 0.05
+    ]
+    failing = [name for name, errors in peers_in(figures, "errors").items() if errors]
+    notes = [f"The client held back {', '.join(held_back)}"] if held_back else []
+    notes += [f"Some requests failed under {', '.join(failing)}"] if failing else []
     own = figures[ours]
-    saturated = own["client"] > 0.97 and own["cpu"] * own["rate"] < 0.9e6
-    return Row(
+    yield Row(
         work,
         unit,
         own["rate"],
-        column(figures, "rate", peers),
-        beside=column(figures, "rate", beside),
+        peers_in(figures, "rate"),
         errors=int(own["errors"]),
-        note="The client was the limit" if saturated else "",
-        **more,
+        note=". ".join(notes),
+        cpu=own["cpu"],
+        peers_cpu=peers_in(figures, "cpu"),
+        **target,
     )

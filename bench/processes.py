@@ -5,6 +5,7 @@ CPU time and memory are always summed over the tree, so a master or a helper is 
 
 import os
 import resource
+import shutil
 import signal
 import socket
 import subprocess
@@ -56,6 +57,13 @@ class CpuTime:
 def cpu_clock(pid: int, clock: int = _EXACT_TOTAL) -> float:
     # The id is the one that clock_getcpuclockid(3) makes. /proc would round to 10 ms.
     return time.clock_gettime(~pid << 3 | clock)
+
+
+def program(name: str) -> str:
+    """The path of a tool that comes from the system, and not from pip."""
+    if not (path := shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")):
+        raise BenchError(f"{name} is not installed. On Debian or Ubuntu, run `apt install {name}`.")
+    return path
 
 
 def pinned(command: Sequence[str], cpus: Collection[int]) -> list[str]:

@@ -10,7 +10,7 @@ from bench.tables import cell, markdown
 
 PAGE = ROOT / "docs" / "benchmarks.md"
 MARKER = "<!-- Everything below is written by `python -m bench report`. -->"
-HEADINGS = ["Name", "Work", "prefork", "Beside", "Ratio", "Own CPU, µs", "Target", "Met"]
+HEADINGS = ["Name", "Work", "prefork", "Beside", "Ratio", "CPU, µs a request", "Target", "Met"]
 
 
 def ratio(row: Row) -> str:
@@ -27,11 +27,11 @@ def target(row: Row) -> str:
     return ", ".join(parts)
 
 
-def own_cpu(row: Row) -> str:
-    if not row.own_cpu:
-        return ""
-    best = min(row.peers, key=row.own_cpu.__getitem__)
-    return f"{cell(row.own_cpu['prefork'])}, {best} {cell(row.own_cpu[best])}"
+def cpu(row: Row) -> str:
+    """Ours, and that of the peer that took least."""
+    least = sorted(row.peers_cpu.items(), key=lambda peer: peer[1])[:1]
+    figures = [f"{peer} {cell(figure)}" for peer, figure in least]
+    return "" if row.cpu is None else ", ".join([cell(row.cpu), *figures])
 
 
 def cells(name: str, row: Row) -> list[str]:
@@ -42,28 +42,26 @@ def cells(name: str, row: Row) -> list[str]:
     work = ", ".join(filter(None, [row.work, row.unit])) + (f". {row.note}" if row.note else "")
     ours = cell(row.ours) + (f" ({row.errors:,} failed)" if row.errors else "")
     verdict = {True: "yes", False: "NO", None: ""}[row.met]
-    return [name, work, ours, ", ".join(others), ratio(row), own_cpu(row), target(row), verdict]
+    return [name, work, ours, ", ".join(others), ratio(row), cpu(row), target(row), verdict]
 
 
 def all_rows(package: str, suite: Suite) -> list[Row]:
     return [row for result in results.saved(package, suite.measurements).values() for row in result.rows]
 
 
-def table(package: str, suite: Suite, taken: Mapping[str, Result]) -> tuple[list[str], list[list[str]]]:
+def table(taken: Mapping[str, Result]) -> tuple[list[str], list[list[str]]]:
     """Headings and lines, without the columns that no row uses."""
     lines = []
     for name, result in taken.items():
         lines += [cells("" if index else name, row) for index, row in enumerate(result.rows)]
         if result.failure:
             lines.append([name, "The measurement failed", "", "", "", "", "", "NO"])
-    if suite.summary:
-        lines += [cells("", row) for row in suite.summary(all_rows(package, suite))]
     used = [index for index in range(len(HEADINGS)) if any(line[index] for line in lines)]
     return [HEADINGS[index] for index in used], [[line[index] for index in used] for line in lines]
 
 
 def section(package: str, suite: Suite, taken: Mapping[str, Result]) -> list[str]:
-    headings, lines = table(package, suite, taken)
+    headings, lines = table(taken)
     verdicts = [line[-1] for line in lines if line[-1] in ("yes", "NO")]
     minutes = math.ceil(sum(result.seconds for result in taken.values()) / 60)
     facts = f"`python -m bench {package}` takes about {minutes} min."

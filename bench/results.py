@@ -24,7 +24,7 @@ from bench.rounds import Effort
 
 HERE = Path(__file__).parent
 SAVED = HERE / "saved"
-_FIRST = ("targets", "matrix")
+_FIRST = ("speed", "promises", "overload", "internet", "inputs", "proxy")
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,9 @@ class Row:
     errors: int = 0
     """Requests or jobs that prefork failed while this was measured. Any at all misses the target."""
     note: str = ""
-    own_cpu: Mapping[str, float] = field(default_factory=dict)
-    """Microseconds of user time for a request, less the app's, for "prefork" and for each peer."""
+    cpu: float | None = None
+    """Microseconds of CPU that prefork's whole process tree took for a request."""
+    peers_cpu: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def ratio(self) -> float | None:
@@ -77,6 +78,8 @@ class Result:
     seconds: float
     setting: dict[str, str]
     """The hardware and versions that it was taken on."""
+    excused: dict[str, str] = field(default_factory=dict)
+    """The peers that could not be measured, and why."""
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,6 @@ class Suite:
     measurements: Mapping[str, Callable[[Effort], Iterable[Row]]]
     effort: Effort = field(default=Effort(seconds=1, rounds=3))
     """The length of one turn and the number of turns, unless the command line says otherwise."""
-    summary: Callable[[list[Row]], Iterable[Row]] | None = None
-    """Rows that are worked out from all the saved ones, such as a mean."""
 
 
 def suite_names() -> list[str]:

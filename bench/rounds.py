@@ -2,9 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
+
+from bench.processes import BenchError
 
 T = TypeVar("T")
 
@@ -12,10 +15,33 @@ Figures = dict[str, float]
 """One contestant's numbers, by column heading."""
 
 
+OURS = "prefork"
+"""The name of each of our own contestants begins with this."""
+
+excused: dict[str, str] = {}
+"""The peers that have failed during the current measurement, and why. The runner empties and reports it."""
+
+
 @dataclass(frozen=True)
 class Effort:
     seconds: float
     rounds: int
+    only: tuple[str, ...] = ()
+    """The names of the contestants that take part, if not all of them."""
+
+    def pick(self, contestants: Mapping[str, T]) -> dict[str, T]:
+        return {name: each for name, each in contestants.items() if not self.only or name in self.only}
+
+
+@contextmanager
+def excusing(name: str) -> Iterator[None]:
+    """A peer's failure costs only its own figure. Ours ends the measurement."""
+    try:
+        yield
+    except (BenchError, OSError) as error:
+        if name.startswith(OURS):
+            raise
+        excused[name] = str(error) or repr(error)
 
 
 def alternate(
@@ -24,8 +50,10 @@ def alternate(
     """Measure each contestant once a round, and return the median of each of its figures."""
     taken: dict[str, list[Figures]] = {name: [] for name in contestants}
     for _ in range(rounds):
-        for name, contestant in contestants.items():
-            taken[name].append(measure(contestant))
+        for name in list(taken):
+            runs = taken.pop(name)
+            with excusing(name):
+                taken[name] = [*runs, measure(contestants[name])]
     return {name: medians(runs) for name, runs in taken.items()}
 
 

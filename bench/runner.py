@@ -11,13 +11,13 @@ from pathlib import Path
 
 import psutil
 
-from bench import report, results
+from bench import report, results, rounds
 from bench.processes import ALL_CPUS, BenchError
 from bench.results import Result, Row, Suite
 from bench.rounds import Effort
 from bench.tables import console, show
 
-PACKAGES = ["prefork", "gunicorn", "uvicorn", "granian", "bjoern", "huey", "dramatiq", "rq"]
+PACKAGES = ["prefork", "gunicorn", "uvicorn", "granian", "h2corn", "zttp", "huey", "dramatiq", "rq"]
 PACKAGES += ["httptools", "uvloop", "websockets", "flask", "django", "fastapi"]
 # A measurement may take this long, and as long again as this many contestants' turns.
 _PATIENCE, _CONTESTANTS = 240, 20
@@ -39,11 +39,12 @@ def setting() -> dict[str, str]:
 
 
 def _overdue(*_: object) -> None:
-    raise BenchError("The measurement did not finish in time.")
+    raise RuntimeError("The measurement did not finish in time.")  # not a BenchError, which a peer is excused
 
 
 def take(measure: Callable[[Effort], Iterable[Row]], effort: Effort) -> Result:
     rows, failure, began = [], "", time.monotonic()
+    rounds.excused.clear()
     signal.signal(signal.SIGALRM, _overdue)
     signal.alarm(round(_PATIENCE + _CONTESTANTS * effort.seconds * effort.rounds))
     try:
@@ -55,7 +56,7 @@ def take(measure: Callable[[Effort], Iterable[Row]], effort: Effort) -> Result:
         failure = traceback.format_exc()
     finally:
         signal.alarm(0)
-    return Result(rows, failure, time.monotonic() - began, setting())
+    return Result(rows, failure, time.monotonic() - began, setting(), dict(rounds.excused))
 
 
 def run(package: str, suite: Suite, names: Sequence[str], effort: Effort) -> list[str]:
@@ -64,10 +65,13 @@ def run(package: str, suite: Suite, names: Sequence[str], effort: Effort) -> lis
     for number, name in enumerate(names, 1):
         console.print(f"[{number}/{len(names)}] {package} {name} ", end="")
         result = taken[name] = take(suite.measurements[name], effort)
-        results.save(package, name, result)
+        if not effort.only:  # a ratio to some of the peers must never be published
+            results.save(package, name, result)
         ratios = " ".join(report.ratio(row) for row in result.rows if row.peers)
         console.print(f"({result.seconds:.0f} s) {ratios}")
+        for peer, reason in result.excused.items():
+            console.print(f"Left out {peer}: {reason}", style="yellow")
         if result.failure:
             console.print(result.failure, style="red")
-    show(suite.title, *report.table(package, suite, taken))
+    show(suite.title, *report.table(taken))
     return [name for name, result in taken.items() if result.failure]

@@ -4,7 +4,6 @@ A `Launch` says what is wanted in neutral words, and one function for each serve
 """
 
 import http.client
-import importlib.util
 import socket
 import ssl
 import sys
@@ -17,7 +16,8 @@ from pathlib import Path
 import trustme
 from cryptography.hazmat.primitives import serialization as pem
 
-from bench.processes import ALL_CPUS, SERVER_CPU, Tree, free_port
+from bench.processes import SERVER_CPU, Tree, free_port
+from bench.rounds import excusing
 
 HOST = "127.0.0.1"
 BACKLOG = "4096"
@@ -34,7 +34,6 @@ class Launch:
     threads: int = 1
     cpus: tuple[int, ...] = SERVER_CPU
     tls: bool = False
-    unix: bool = False
     access_log: bool = False
     preload: bool = False
     websocket: bool = False
@@ -50,10 +49,6 @@ class Place:
     directory: Path
 
     @property
-    def socket(self) -> str:
-        return str(self.directory / "http.sock")
-
-    @property
     def control(self) -> str:
         return str(self.directory / "control.sock")
 
@@ -65,11 +60,13 @@ class Place:
     def key(self) -> str:
         return str(self.directory / "key.pem")
 
-    def bind(self, launch: Launch) -> str:
-        return f"unix:{self.socket}" if launch.unix else f"{HOST}:{self.port}"
+    @property
+    def bind(self) -> str:
+        return f"{HOST}:{self.port}"
 
-    def host_and_port(self, launch: Launch) -> list[str]:
-        return ["--uds", self.socket] if launch.unix else ["--host", HOST, "--port", str(self.port)]
+    @property
+    def host_and_port(self) -> tuple[str, ...]:
+        return "--host", HOST, "--port", str(self.port)
 
 
 def script(name: str) -> str:
@@ -83,7 +80,7 @@ def _when(wanted: object, *flags: str) -> tuple[str, ...]:
 
 def _prefork(launch: Launch, place: Place) -> list[str]:
     return [
-        *(script("prefork"), "serve", launch.app, "--bind", place.bind(launch)),
+        *(script("prefork"), "serve", launch.app, "--bind", place.bind),
         *("--workers", str(launch.workers), "--threads", str(launch.threads), "--control", place.control),
         *("--max-queue", MAX_CONNECTIONS),
         *_when(launch.tls, "--certfile", place.certificate, "--keyfile", place.key),
@@ -95,7 +92,7 @@ def _prefork(launch: Launch, place: Place) -> list[str]:
 
 def _gunicorn(launch: Launch, place: Place, worker_class: str = "sync") -> list[str]:
     return [
-        *(script("gunicorn"), launch.app, "--bind", place.bind(launch), "--worker-class", worker_class),
+        *(script("gunicorn"), launch.app, "--bind", place.bind, "--worker-class", worker_class),
         *("--workers", str(launch.workers), "--threads", str(launch.threads), "--no-control-socket"),
         *("--backlog", BACKLOG, "--worker-connections", MAX_CONNECTIONS, "--keep-alive", KEEP_ALIVE),
         *("--worker-tmp-dir", "/dev/shm", "--asgi-loop", "uvloop", "--asgi-lifespan", "off"),
@@ -105,13 +102,12 @@ def _gunicorn(launch: Launch, place: Place, worker_class: str = "sync") -> list[
     ]
 
 
-def _uvicorn(launch: Launch, place: Place) -> list[str]:
+def _uvicorn(launch: Launch, place: Place, parser: str = "httptools") -> list[str]:
     return [
-        *(script("uvicorn"), launch.app, *place.host_and_port(launch), "--workers", str(launch.workers)),
-        *("--loop", "uvloop", "--http", "httptools", "--no-proxy-headers", "--no-server-header"),
+        *(script("uvicorn"), launch.app, *place.host_and_port, "--workers", str(launch.workers)),
+        *("--loop", "uvloop", "--http", parser, "--forwarded-allow-ips", "*", "--no-server-header"),
         *("--ws", "websockets-sansio" if launch.websocket else "none", "--lifespan", "off"),
         *("--backlog", BACKLOG, "--timeout-keep-alive", KEEP_ALIVE),
-        *("--interface", "wsgi" if launch.interface == "wsgi" else "asgi3"),
         "--access-log" if launch.access_log else "--no-access-log",
         *_when(launch.tls, "--ssl-certfile", place.certificate, "--ssl-keyfile", place.key),
     ]
@@ -120,7 +116,8 @@ def _uvicorn(launch: Launch, place: Place) -> list[str]:
 def _granian(launch: Launch, place: Place) -> list[str]:
     interface = "asginl" if launch.interface == "asgi" else launch.interface
     return [
-        *(script("granian"), launch.app, *place.host_and_port(launch), "--workers", str(launch.workers)),
+        *("env", f"BENCH_APP={launch.app}", script("granian"), "bench.apps.on_granian:app"),
+        *(*place.host_and_port, "--workers", str(launch.workers)),
         *("--interface", interface, "--http", "1", "--ws" if launch.websocket else "--no-ws"),
         *(("--blocking-threads", str(launch.threads)) if interface == "wsgi" else ("--loop", "uvloop")),
         *("--backlog", BACKLOG, "--backpressure", MAX_CONNECTIONS, "--respawn-failed-workers"),
@@ -130,8 +127,14 @@ def _granian(launch: Launch, place: Place) -> list[str]:
     ]
 
 
-def _bjoern(launch: Launch, place: Place) -> list[str]:
-    return [sys.executable, "-m", "bench.apps.on_bjoern", launch.app, place.bind(launch)]
+def _h2corn(launch: Launch, place: Place) -> list[str]:
+    return [
+        *(script("h2corn"), launch.app, "--bind", place.bind, "--workers", str(launch.workers)),
+        *("--loop", "uvloop", "--runtime-threads", "1", "--lifespan", "off", "--backlog", BACKLOG),
+        *("--proxy-headers", "--forwarded-allow-ips", "*"),
+        "--access-log" if launch.access_log else "--no-access-log",
+        *_when(launch.tls, "--certfile", place.certificate, "--keyfile", place.key),
+    ]
 
 
 COMMANDS: dict[str, Callable[[Launch, Place], list[str]]] = {
@@ -140,21 +143,10 @@ COMMANDS: dict[str, Callable[[Launch, Place], list[str]]] = {
     "gunicorn gthread": lambda launch, place: _gunicorn(launch, place, "gthread"),
     "gunicorn asgi": lambda launch, place: _gunicorn(launch, place, "asgi"),
     "uvicorn": _uvicorn,
+    "uvicorn zttp": lambda launch, place: _uvicorn(launch, place, "zttp"),
     "granian": _granian,
-    "bjoern": _bjoern,
+    "h2corn": _h2corn,
 }
-
-
-def available(launch: Launch) -> bool:
-    """bjoern needs a compiler to install, and is one process and one thread with no TLS or access log."""
-    if launch.server != "bjoern":
-        return True
-    plain = launch.workers == launch.threads == 1 and not (launch.tls or launch.access_log)
-    return plain and importlib.util.find_spec("bjoern") is not None
-
-
-def unpinned(server: str, app: str, interface: str = "wsgi", workers: int = 2) -> Launch:
-    return Launch(server, app, interface, workers, cpus=ALL_CPUS)
 
 
 class Server(Tree):
@@ -186,13 +178,7 @@ class Server(Tree):
         self._directory.cleanup()
 
     def connect(self, timeout: float = 30) -> socket.socket:
-        with ExitStack() as on_error:
-            sock = on_error.enter_context(
-                socket.socket(socket.AF_UNIX if self.launch.unix else socket.AF_INET)
-            )
-            sock.settimeout(timeout)
-            sock.connect(self.place.socket if self.launch.unix else (HOST, self.port))
-            on_error.pop_all()
+        sock = socket.create_connection((HOST, self.port), timeout)
         return self.tls.wrap_socket(sock, server_hostname=HOST) if self.tls else sock
 
     def fetch(self, request: bytes, timeout: float = 30) -> tuple[int, bytes]:
@@ -207,7 +193,7 @@ class Server(Tree):
     def wait_answering(self) -> None:
         def answers() -> bool:
             try:
-                status, _ = self.fetch(request())
+                status, _ = self.fetch(request("/items/1"))
             except (OSError, http.client.HTTPException):
                 return False
             if status == 500:
@@ -239,14 +225,17 @@ def exchange(sock: socket.socket, request: bytes) -> tuple[int, bytes]:
 
 
 @contextmanager
-def serving(launches: Mapping[str, Launch]) -> Iterator[dict[str, Server]]:
-    """Start the servers together, leaving out any that is not available, and wait for them all."""
+def serving(
+    launches: Mapping[str, Launch], check: Callable[[Server], object] | None = None
+) -> Iterator[dict[str, Server]]:
+    """Start the servers together, and wait for them all. A peer that fails to start, or `check`, is left out."""
     with ExitStack() as stack:
-        servers = {
-            name: stack.enter_context(Server(launch))
-            for name, launch in launches.items()
-            if available(launch)
-        }
-        for server in servers.values():
-            server.wait_ready()
+        servers = {name: stack.enter_context(Server(launch)) for name, launch in launches.items()}
+        for name, server in list(servers.items()):
+            with excusing(name):
+                del servers[name]
+                server.wait_ready()
+                if check:
+                    check(server)
+                servers[name] = server
         yield servers

@@ -1,6 +1,5 @@
 """One run of wrk against a loopback server. Only answers with a status below 400 count as served."""
 
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -9,12 +8,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.processes import LOAD_CPU, BenchError, CpuTime, Tree, cpu_clock, pinned
+from bench.processes import LOAD_CPU, BenchError, CpuTime, Tree, cpu_clock, pinned, program
+from bench.visitors import STRIDE, Visitors, first_number
 
-UNIQUE = "@@@@@@@@"
-"""In a request, this stands for eight characters that differ from one request to the next."""
-
-_DISTINCT_REQUESTS = 20_000
 _SCRIPT = Path(__file__).with_name("wrk.lua")
 # wrk takes whole seconds only, but obeys SIGINT at its next check, which it makes every 100 ms.
 _HALF_A_CHECK = 0.05
@@ -29,8 +25,6 @@ class Run:
     seconds: float
     cpu: CpuTime
     client_cpu: float
-    p50: float = 0.0
-    p99: float = 0.0
 
     @property
     def rate(self) -> float:
@@ -38,47 +32,40 @@ class Run:
 
 
 def run(
-    server: Tree,
+    server: Tree | None,
     url: str,
-    request: bytes,
+    visitors: Visitors,
     *,
     seconds: float,
     connections: int = 64,
     cpus: Collection[int] = LOAD_CPU,
 ) -> Run:
-    """Send `request` over and over to `url`, and return once `server` has gone idle again."""
-    if shutil.which("wrk") is None:
-        raise BenchError("wrk is not installed. On Debian or Ubuntu, run `apt install wrk`.")
-    with tempfile.NamedTemporaryFile() as template:
-        template.write(request)
-        template.flush()
-        distinct = _DISTINCT_REQUESTS if UNIQUE.encode() in request else 1
+    """Keep `url` busy with `visitors`, and return once `server`, if it is ours to watch, is idle again."""
+    cpu = server.cpu if server else lambda: CpuTime(0, 0, 0)
+    with tempfile.NamedTemporaryFile() as pool:
+        pool.writelines(b"%d\n%b" % (len(template), template) for template in visitors.templates())
+        pool.flush()
         command = [
-            *("wrk", "--threads", "1", "--connections", str(connections), "--script", str(_SCRIPT)),
-            *(
-                "--duration",
-                str(int(seconds) + 2),
-                "--timeout",
-                "60",
-                url,
-                "--",
-                template.name,
-                str(distinct),
-            ),
+            *(program("wrk"), "--threads", "1", "--connections", str(connections), "--script", str(_SCRIPT)),
+            *("--duration", str(int(seconds) + 2), "--timeout", "60", url),
+            *("--", pool.name, str(first_number()), str(STRIDE)),
         ]
-        before = server.cpu()
+        before = cpu()
         with subprocess.Popen(pinned(command, cpus), stdout=subprocess.PIPE, text=True) as wrk:
             assert wrk.stdout is not None
             if wrk.stdout.readline() != "started\n":
                 raise BenchError(f"wrk could not start against {url}.")
             client_before = cpu_clock(wrk.pid)
             time.sleep(max(seconds - _HALF_A_CHECK, _HALF_A_CHECK))
+            client_cpu = cpu_clock(wrk.pid) - client_before
+            client_share = client_cpu / max(seconds - _HALF_A_CHECK, _HALF_A_CHECK)
             wrk.send_signal(signal.SIGINT)
             output = wrk.stdout.read()
-            client_cpu = cpu_clock(wrk.pid) - client_before
-        used = server.cpu() - before
+        used = cpu() - before
     if "finished" not in output:
         raise BenchError(f"wrk ended with no result against {url}:\n{output}")
-    answers, duration, refusals, broken, p50, p99 = map(int, output.rpartition("finished")[2].split())
-    server.settle()
-    return Run(answers - refusals, refusals + broken, duration / 1e6, used, client_cpu, p50 / 1e6, p99 / 1e6)
+    answers, microseconds, refusals, broken = map(int, output.rpartition("finished")[2].split())
+    if server:
+        server.settle()
+    elapsed = microseconds / 1e6
+    return Run(answers - refusals, refusals + broken, elapsed, used, client_share * elapsed)

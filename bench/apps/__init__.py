@@ -9,6 +9,19 @@ Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 ASGIApplication = Callable[[Scope, Receive, Send], Awaitable[None]]
 
+NO_ID = "0" * 32
+PADDING = {f"{step:02x}": " " * (4 * step) for step in range(256)}
+"""Up to 1 KB, by the first two digits of a request's id, so that answers differ in length."""
+
+
+def item(number: int, tag: str, client: object, order: object) -> dict[str, object]:
+    """What each framework answers, as JSON, to the request whose id is `tag`."""
+    return {"id": number, "client": client, "order": order, "tags": ["a", "b"], "text": PADDING[tag[:2]]}
+
+
+def marks(tag: str) -> dict[str, str]:
+    return {"ETag": f'"{tag[:16]}"', "X-Request-Id": tag}
+
 
 def as_wsgi(answer: Callable[[str, bytes], bytes]) -> WSGIApplication:
     """Serve a function from a path and a request body to a response body."""

@@ -1,12 +1,15 @@
-"""The varied app as prefork's own handlers."""
+"""The bare app as prefork's own handlers. It is apart, so that no peer imports prefork."""
 
-from bench.apps.varied import answer
+from bench.apps import NO_ID, PADDING
 from prefork import Request, Response
 
 
 def handler(request: Request) -> Response:
-    tag = request.headers.get("x-request-id")
-    return Response(answer(request.path, len(request.body)), headers={"X-Request-Id": tag} if tag else None)
+    if request.method == "POST":
+        len(request.body)
+    tag = request.headers.get("x-request-id", NO_ID)
+    host, _ = request.client or ("", 0)
+    return Response(host + PADDING[tag[:2]], headers={"ETag": f'"{tag[:16]}"', "X-Request-Id": tag})
 
 
 async def async_handler(request: Request) -> Response:

@@ -1,10 +1,14 @@
 """A JSON endpoint in Flask."""
 
-from flask import Flask
+from flask import Flask, request
+
+from bench.apps import NO_ID, item, marks
 
 wsgi = Flask(__name__)
 
 
-@wsgi.get("/items/<int:number>")
-def item(number: int) -> dict[str, object]:
-    return {"id": number, "name": "Widget", "tags": ["a", "b"]}
+@wsgi.route("/items/<int:number>", methods=["GET", "POST"])
+def view(number: int) -> tuple[dict[str, object], dict[str, str]]:
+    tag = request.headers.get("X-Request-Id", NO_ID)
+    order = request.get_json() if request.method == "POST" else None
+    return item(number, tag, request.remote_addr, order), marks(tag)

@@ -25,7 +25,7 @@ from bench.rounds import Figures, percentile
 from bench.servers import Server, request, script
 from bench.tables import by_contestant, console, show
 
-PEERS = ("gunicorn", "uvicorn", "granian WSGI")
+PEERS = ("gunicorn", "uvicorn", "granian")
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,9 @@ class Plan:
 def run(plan: Plan) -> None:
     summary: dict[str, Figures] = {}
     for workers in dict.fromkeys((1, plan.workers)):
-        for name in ("handler", *(PEERS if plan.peers else ())):
-            wanted = launch(name, "counting", workers=workers, cpus=ALL_CPUS)
+        for name in ("prefork", *(PEERS if plan.peers else ())):
+            interface = {"prefork": "handler", "uvicorn": "asgi"}.get(name, "wsgi")
+            wanted = launch(name, "counting", interface, workers=workers, cpus=ALL_CPUS)
             title = f"{wanted.server}, {workers} worker{'s' * (workers > 1)}"
             with Server(wanted) as server:
                 server.wait_ready()

@@ -1,8 +1,6 @@
 """Starting proxies and backends. Each proxy keeps connections to its backends alive, and logs no requests."""
 
 import http.client
-import os
-import shutil
 import socket
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
@@ -10,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from bench.processes import ALL_CPUS, LOAD_CPU, BenchError, Tree, free_port
+from bench.processes import ALL_CPUS, LOAD_CPU, Tree, free_port, program
 from bench.servers import HOST, exchange, request, script
 
 _NGINX = """
@@ -34,27 +32,11 @@ _NGINX_PASS = """
     proxy_set_header Host $http_host;
     proxy_set_header X-Forwarded-For $remote_addr;
 """
-_HAPROXY = """
-global
-    nbthread 1
-    maxconn 2000
-listen app
-    mode http
-    bind {address}
-    balance {balance}
-    http-reuse always
-    option forwardfor
-    timeout connect 5s
-    timeout client 60s
-    timeout server 60s
-{servers}
+_NGINX_ANSWER = """
+    add_header ETag '"$request_id"';
+    add_header X-Request-Id $http_x_request_id;
+    return 200 "$http_x_forwarded_for $http_cookie $http_user_agent $request_uri";
 """
-
-
-def _program(name: str) -> str:
-    if not (path := shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")):
-        raise BenchError(f"{name} is not installed. On Debian or Ubuntu, run `apt install {name}`.")
-    return path
 
 
 class Node(Tree):
@@ -91,10 +73,8 @@ class Rig(ExitStack):
         return self._prefork(["serve", "bench.proxy.app:handler", "-w", "1", *register], ALL_CPUS, env)
 
     def instant_backend(self) -> Node:
-        """nginx, answering by itself on the client's CPU. Only a query gets an ETag, which is never the same."""
-        return self._nginx(
-            "", 'if ($args) { add_header ETag $request_id; } return 200 "Hello, world!";', LOAD_CPU
-        )
+        """nginx, answering by itself on the client's CPU, each time with another length, ETag and id."""
+        return self._nginx("", _NGINX_ANSWER, LOAD_CPU)
 
     def prefork(
         self, backends: Sequence[Node] = (), cpus: Collection[int] = ALL_CPUS, workers: int = 1
@@ -106,15 +86,6 @@ class Rig(ExitStack):
     def nginx(self, backends: Sequence[Node], cpus: Collection[int] = ALL_CPUS, balance: str = "") -> Node:
         servers = " ".join(f"server {each.address};" for each in backends)
         return self._nginx(_NGINX_UPSTREAM.format(balance=balance, servers=servers), _NGINX_PASS, cpus)
-
-    def haproxy(
-        self, backends: Sequence[Node], cpus: Collection[int] = ALL_CPUS, balance: str = "roundrobin"
-    ) -> Node:
-        port = free_port()
-        servers = "\n".join(f"    server s{each.port} {each.address}" for each in backends)
-        path = self.directory / f"{port}.cfg"
-        path.write_text(_HAPROXY.format(address=f"{HOST}:{port}", balance=balance, servers=servers))
-        return self.enter_context(Node(port, [_program("haproxy"), "-f", str(path)], cpus))
 
     def _prefork(self, words: list[str], cpus: Collection[int], env: Mapping[str, str]) -> Node:
         port = free_port()
@@ -128,5 +99,5 @@ class Rig(ExitStack):
         (home / "nginx.conf").write_text(
             _NGINX.format(upstream=upstream, address=f"{HOST}:{port}", action=action)
         )
-        command = [_program("nginx"), "-p", str(home), "-c", "nginx.conf", "-e", "stderr"]
+        command = [program("nginx"), "-p", str(home), "-c", "nginx.conf", "-e", "stderr"]
         return self.enter_context(Node(port, command, cpus))

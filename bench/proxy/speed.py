@@ -2,57 +2,44 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from bench import wrk
 from bench.client import Traffic
+from bench.lineup import figures_of, peers_in, rate_rows
 from bench.processes import SERVER_CPU
 from bench.proxy.rig import Node, Rig
 from bench.results import Row
-from bench.rounds import Effort, Figures, alternate
+from bench.rounds import OURS, Effort, Figures, alternate, excusing
 from bench.servers import request
+from bench.visitors import Visitors
 
-_BROWSER = {
-    "User-Agent": "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0",
-    "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
-    "Accept-Language": "en-US,en;q=0.5",
-    "Accept-Encoding": "gzip, deflate, br",
-    "Cookie": "session=6f1ed002ab5595859014ebf0951522d9",
-}
 _SLOW = 0.05
 _RATE = 1000
 
 
-def _split(figures: dict[str, Figures], column: str) -> tuple[float, dict[str, float], int]:
-    """Ours, everyone else's, and our errors."""
-    others = {name: each[column] for name, each in figures.items()}
-    return others.pop("prefork"), others, int(figures["prefork"]["errors"])
+def _started(proxies: Mapping[str, Callable[[], Node]], effort: Effort) -> dict[str, Node]:
+    running = {}
+    for name, start in effort.pick(proxies).items():
+        with excusing(name):
+            running[name] = start().ready()
+    return running
 
 
 def cost(effort: Effort) -> Iterator[Row]:
-    def measure(data: bytes, proxy: Node) -> Figures:
-        run = wrk.run(proxy, f"http://{proxy.address}", data, seconds=effort.seconds)
-        return {"rate": run.served / run.cpu.total, "errors": run.errors}
+    def measure(proxy: Node) -> Figures:
+        run = wrk.run(proxy, f"http://{proxy.address}", Visitors(), seconds=effort.seconds)
+        return figures_of(run) | {"rate": run.served / run.cpu.total, "client busy": 0}
 
     with Rig() as rig:
         backends = [rig.instant_backend().ready()]
         proxies = {
-            "prefork": rig.prefork(backends, SERVER_CPU).ready(),
-            "nginx": rig.nginx(backends, SERVER_CPU).ready(),
-            "HAProxy": rig.haproxy(backends, SERVER_CPU).ready(),
+            OURS: partial(rig.prefork, backends, SERVER_CPU),
+            "nginx": partial(rig.nginx, backends, SERVER_CPU),
         }
-        for work, data, times in (
-            ("Small responses", request(), 0.7),
-            (
-                "The same, with a browser's headers and a new URL and ETag each time",
-                request(f"/?{wrk.UNIQUE}", _BROWSER),
-                None,
-            ),
-        ):
-            ours, others, errors = _split(alternate(proxies, effort.rounds, partial(measure, data)), "rate")
-            peers = {"nginx": others.pop("nginx")}
-            yield Row(work, "requests/CPU s", ours, peers, times=times, beside=others, errors=errors)
+        figures = alternate(_started(proxies, effort), effort.rounds, measure)
+    yield from rate_rows("Relaying", figures, unit="requests for each CPU second", times=0.8)
 
 
 async def _flow(proxy: Node, seconds: float, connections: int, rate: float = 0) -> Traffic:
@@ -73,14 +60,13 @@ def slow_backend(effort: Effort) -> Iterator[Row]:
     with Rig() as rig:
         backends = [each.ready() for each in [rig.backend(), rig.backend(), rig.backend(_SLOW)]]
         proxies = {
-            "prefork": rig.prefork(backends).ready(),
-            "nginx": rig.nginx(backends).ready(),
-            "nginx least_conn": rig.nginx(backends, balance="least_conn;").ready(),
-            "HAProxy leastconn": rig.haproxy(backends, balance="leastconn").ready(),
+            OURS: partial(rig.prefork, backends),
+            "nginx": partial(rig.nginx, backends),
+            "nginx least_conn": partial(rig.nginx, backends, balance="least_conn;"),
         }
-        ours, others, errors = _split(alternate(proxies, effort.rounds, measure), "p99")
-    peers = {"nginx": others.pop("nginx")}
-    yield Row("p99 with one slow backend of three", "ms", ours, peers, True, 2, beside=others, errors=errors)
+        figures = alternate(_started(proxies, effort), effort.rounds, measure)
+    own, work = figures[OURS], "p99 with one slow backend of three"
+    yield Row(work, "ms", own["p99"], peers_in(figures, "p99"), lower=True, errors=int(own["errors"]))
 
 
 def shares(effort: Effort) -> Iterator[Row]:

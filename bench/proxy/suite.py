@@ -6,7 +6,7 @@ from bench.proxy import churn, speed
 from bench.results import Suite
 
 METHOD = """
-nginx and HAProxy run one worker each, with keep-alive to their backends and no access log. For the cost of a
+nginx runs one worker, with keep-alive to its backends and no access log. For the cost of a
 request, each proxy is pinned to one CPU, and wrk (64 connections) and a backend that answers at once share
 another. CPU time is that of the proxy's whole process tree, the kernel's share included.
 

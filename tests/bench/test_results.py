@@ -36,25 +36,25 @@ def test_a_failure_stops_nothing_and_a_rerun_replaces_only_its_own_rows(tmp_path
         "The method.",
         {
             "broken": broken,
-            "hello-asgi": lambda effort: [Row("Hello", "requests/s", next(figures), {"peer": 200}, times=2)],
+            "asgi": lambda effort: [Row("Hello", "requests/s", next(figures), {"peer": 200}, times=2)],
             "steady": lambda effort: [Row("Steady", "ms", 333, lower=True, limit=400)],
         },
     )
     page = tmp_path / "benchmarks.md"
     page.write_text(f"Introduction\n{report.MARKER}\nOld tables")
     monkeypatch.setattr(results, "SAVED", tmp_path / "saved")
-    monkeypatch.setattr(results, "suite_names", lambda: ["targets"])
+    monkeypatch.setattr(results, "suite_names", lambda: ["speed"])
     monkeypatch.setattr(results, "load_suite", lambda name: suite)
     monkeypatch.setattr(report, "PAGE", page)
     monkeypatch.setattr(charts, "DIRECTORY", tmp_path / "charts")
 
-    assert runner.run("targets", suite, list(suite.measurements), Effort(1, 1)) == ["broken"]
-    assert runner.run("targets", suite, ["hello-asgi"], Effort(1, 1)) == []
+    assert runner.run("speed", suite, list(suite.measurements), Effort(1, 1)) == ["broken"]
+    assert runner.run("speed", suite, ["asgi"], Effort(1, 1)) == []
     report.publish()
 
     text = page.read_text()
     assert text.startswith("Introduction") and "Old tables" not in text
-    assert "| hello-asgi | Hello, requests/s | 222 | peer 200 | 1.11x | 2x | NO |" in text
+    assert "| asgi | Hello, requests/s | 222 | peer 200 | 1.11x | 2x | NO |" in text
     assert "| 333 |" in text and "| broken | The measurement failed |" in text
     assert "1 of 3 targets are met" in text
-    assert sorted(path.name for path in charts.DIRECTORY.iterdir()) == ["headline.svg", "targets.svg"]
+    assert sorted(path.name for path in charts.DIRECTORY.iterdir()) == ["headline.svg", "speed.svg"]

@@ -1,1 +1,0 @@
-"""Every interface on inputs that nothing was tuned to, with the best peer beside each."""

@@ -1,0 +1,1 @@
+"""What a request costs, beside the best of the other servers."""

@@ -1,1 +1,0 @@
-"""The figures that prefork sets out to reach."""
