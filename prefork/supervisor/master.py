@@ -80,7 +80,10 @@ class Master:
         except BaseException:
             supervisor.close()
             raise
-        supervisor.run()
+        else:
+            supervisor.run()
+        finally:
+            log.flush()  # so that what the caller prints next comes after it
 
     def _set_up(self, supervisor: Supervisor, settings: Settings) -> None:
         view = self.view

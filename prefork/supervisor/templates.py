@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 
 from prefork.errors import PreforkError
+from prefork.log import clock
 from prefork.process import descriptors, rendezvous, system
 from prefork.process.channel import PROTOCOL, Link, Message
 from prefork.process.reactor import Reactor
@@ -82,7 +83,7 @@ class Template:
             self.process = subprocess.Popen(
                 [*boot, str(theirs.fileno())],
                 cwd=self.place.directory,
-                env=os.environ | {"PWD": self.place.directory},
+                env=os.environ | clock.for_children() | {"PWD": self.place.directory},
                 pass_fds=[theirs.fileno(), *self._inherited],
             )
             self._resources = kept.pop_all()
