@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from prefork.errors import PreforkError
     from prefork.server.messages import Request, Response
     from prefork.worker.current import CurrentWorker, current_worker
+    from prefork.worker.hooks import ExitedWorker
 
 __all__ = [
     "Address",
     "Cluster",
     "CurrentWorker",
+    "ExitedWorker",
     "PreforkError",
     "Request",
     "Response",
@@ -24,6 +26,7 @@ _HOMES = {
     "Address": "prefork.cluster",
     "Cluster": "prefork.cluster",
     "CurrentWorker": "prefork.worker.current",
+    "ExitedWorker": "prefork.worker.hooks",
     "PreforkError": "prefork.errors",
     "Request": "prefork.server.messages",
     "Response": "prefork.server.messages",

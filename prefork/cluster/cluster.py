@@ -21,6 +21,7 @@ from prefork.process.system import ExitStatus
 from prefork.supervisor.children import Child
 from prefork.supervisor.master import Master
 from prefork.supervisor.records import Release
+from prefork.worker import main_module
 
 
 class Address(NamedTuple):
@@ -51,7 +52,7 @@ class Cluster(MasterEmitter):
             settings["workers"] = 1
         master = Master(*_choose_command(app, run, settings), spell=str, restart=restart)
         if script := getattr(sys.modules["__main__"], "__file__", None):
-            master.supervisor.path.append(os.path.dirname(os.path.abspath(script)))
+            master.supervisor.program.extra_path.append(os.path.dirname(os.path.abspath(script)))
         if empty:
             policy = master.supervisor.policy
             policy.scale(master.supervisor.main_pool, 0)
@@ -220,11 +221,7 @@ class Cluster(MasterEmitter):
         self.wait()
 
     def _take_claim(self) -> None:
-        if any("prefork.worker.template" in each for each in sys.orig_argv[1:]):
-            raise PreforkError(
-                "A worker has imported the script that runs the cluster. Move the app to a module of its own, "
-                "or put `cluster.run()` under `if __name__ == '__main__':`."
-            )
+        main_module.refuse_second_master("cluster.run()")
         if not self._claim.acquire(blocking=False):
             raise PreforkError("A cluster runs only once. Make a new one.")
 

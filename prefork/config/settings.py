@@ -54,6 +54,11 @@ class Settings:
         "1", v.count(1, 256), "N", "Threads in each worker, for synchronous apps that wait on I/O.", SERVE)
     preload: bool = _setting(
         "off", v.switch, "", "Import the app once and fork workers from it, so that they share memory.", APPS)
+    preload_allow: tuple[str, ...] = _setting(
+        None, v.text, "NAME", "Accept this thread, socket or file, which the import leaves behind.",
+        APPS, separator=",")
+    hooks: str | None = _setting(
+        None, v.text, "MODULE", "Call this module's on_worker_start, on_worker_stop and on_worker_exit.", APPS)
     reload: bool = _setting("off", v.switch, "", "Reload when source files change.", APPS, fixed=True)
     reload_check: str | None = _setting(
         None, v.url, "/PATH", "Each worker of a new release must answer this with 2xx before it gets traffic.", SERVE)

@@ -23,7 +23,7 @@ from prefork.process.reactor import Reactor
 Message = dict[str, Any]
 
 # Raise it when a master could no longer drive a template of this version, or the other way round.
-PROTOCOL = 1
+PROTOCOL = 2
 MAX_MESSAGE = 64 << 20
 MAX_UNREAD = 128 << 20  # of letters that the master keeps for one worker
 # Addressees, beside workers' ids

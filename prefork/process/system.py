@@ -14,6 +14,7 @@ from prefork.errors import PreforkError
 
 # Asks a worker to write its threads' stacks. Apps have their own uses for SIGUSR1 and SIGUSR2.
 DUMP_SIGNAL = signal.SIGRTMAX - 1 if sys.platform == "linux" else signal.SIGUSR2
+SHUTDOWN_ENDS_LISTENING = sys.platform == "linux"  # Elsewhere only closing every copy of the socket does.
 
 
 def anonymous_file(name: str, size: int = 0) -> int:
@@ -35,6 +36,16 @@ def anonymous_file(name: str, size: int = 0) -> int:
             fd = os.dup(file.fileno())
     os.ftruncate(fd, size)
     return fd
+
+
+def path_of(fd: int) -> str:
+    """The name of an open file, or "" if the system does not tell."""
+    try:
+        if hasattr(fcntl, "F_GETPATH"):
+            return os.fsdecode(fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+        return os.readlink(f"/proc/self/fd/{fd}")
+    except OSError:
+        return ""
 
 
 def arm_lifeline(fd: int, armed: bool = True) -> None:

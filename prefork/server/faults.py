@@ -3,6 +3,7 @@
 from prefork import log
 from prefork.http.head import Head
 from prefork.log import logger
+from prefork.process import exits
 from prefork.server import forks
 from prefork.server.connection import Connection
 
@@ -18,26 +19,19 @@ class BadRequest(ValueError):
 def report(conn: Connection, head: Head, error: BaseException, unanswered: bool = True) -> None:
     """`unanswered` is False once the response has ended, as `conn` may then be serving another request."""
     if forks.in_child:
-        forks.end_child(error)
+        exits.end_child(error)
     log.revive()
     request = f"{head.method} {head.raw_path.decode('latin-1')}"
     if isinstance(error, BadRequest) and unanswered:
         return conn.fail(400, str(error))
     if isinstance(error, SystemExit):
         logger.error("The app called sys.exit(%r) in %s", error.code, request)
-        if code := failure_code(error):
+        if code := exits.code_of(error):
             conn.lane.site.on_exit(code)
     elif not _is_about_leaving(error):
         logger.error("Exception in %s", request, exc_info=error)
     if unanswered:
         conn.fail()
-
-
-def failure_code(error: SystemExit) -> int:
-    """From 1 to 255, unless the app meant success."""
-    if not error.code:
-        return 0
-    return (error.code & 0xFF or 1) if isinstance(error.code, int) else 1
 
 
 def _is_about_leaving(error: BaseException | None) -> bool:

@@ -38,6 +38,8 @@ class Child:
             "id": record.id,
             "name": record.name,
             "slot": record.slot.index,
+            "kind": record.slot.pool,
+            "hooked": not record.pool.auxiliary,
             "entry": record.pool.entry,
             "app": record.pool.app,
             "env": record.slot.env,

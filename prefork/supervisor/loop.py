@@ -32,6 +32,7 @@ from prefork.process.system import ExitStatus
 from prefork.supervisor import records as r
 from prefork.supervisor.children import Child
 from prefork.supervisor.policy import Policy
+from prefork.supervisor.program import Program
 from prefork.supervisor.templates import Place, Template
 
 _LONGEST_SLEEP = 1.0
@@ -51,7 +52,7 @@ class Supervisor:
         self.children: dict[int, Child] = {}
         self.templates: dict[r.Release, Template] = {}
         self.place = place
-        self.path: list[str] = []  # for workers' sys.path, after the directory
+        self.program = Program(place.directory)
         self.descriptor_limit = descriptors.raise_limit()
         self.resumed_at = 0.0  # when the master last found that it had been suspended
         self.stop_requested = False
@@ -201,7 +202,7 @@ class Supervisor:
 
     def _add_template(self, release: r.Release) -> None:
         place = self.place.resolved(release.settings.chdir)
-        self.templates[release] = Template(self.reactor, release, place, self.path)
+        self.templates[release] = Template(self.reactor, release, place, self.program)
 
     def _perform(self, action: r.Action) -> None:
         match action:

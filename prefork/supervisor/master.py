@@ -13,7 +13,7 @@ from prefork.log import logger
 from prefork.process import rendezvous, system
 from prefork.process.cpus import usable_cpus
 from prefork.process.listeners import Listener, listen
-from prefork.supervisor import signals
+from prefork.supervisor import exit_hooks, signals
 from prefork.supervisor.integrations import pid_file
 from prefork.supervisor.integrations.systemd import Systemd
 from prefork.supervisor.lending import Desk
@@ -96,6 +96,7 @@ class Master:
             view.listeners += (self._listen(address, "--bind") for address in settings.bind)
             view.desks[supervisor.main_pool] = Desk(supervisor, supervisor.main_pool, view.listeners)
         Watchdog(supervisor, view.desks)
+        exit_hooks.attach(supervisor)
         Control(view, self._control_listeners(settings))
         if self.command == "proxy":
             from prefork.supervisor.integrations import discovery

@@ -13,10 +13,14 @@ from prefork.log import clock
 from prefork.process import descriptors, rendezvous, system
 from prefork.process.channel import PROTOCOL, Link, Message
 from prefork.process.reactor import Reactor
+from prefork.supervisor.program import Program, interpreter_options
 from prefork.supervisor.records import Release
 
-# -P keeps the app's directory from shadowing our imports. The master's own prefork is the last resort.
-_BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from prefork.worker.template import main; main()"
+# The app's directory must not shadow our imports. The master's own prefork is the last resort.
+_BOOT = (
+    "import sys; sys.flags.safe_path or sys.path.pop(0); sys.path.append(sys.argv.pop(1)); "
+    "from prefork.worker.template import main; main()"
+)
 _OUR_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
@@ -51,14 +55,14 @@ def _resolve_directory_of(python: str) -> str:
 
 
 class Template:
-    """A release's template process, which can be started again if it dies. `path` is added to `sys.path`."""
+    """A release's template process, which can be started again if it dies."""
 
-    def __init__(self, reactor: Reactor, release: Release, place: Place, path: list[str]) -> None:
+    def __init__(self, reactor: Reactor, release: Release, place: Place, program: Program) -> None:
         self.release = release
         self.place = place
         self.process: subprocess.Popen[bytes] | None = None
         self._reactor = reactor
-        self._path = path
+        self._program = program
         self._complaint: str | None = None
         self._sources = -1
 
@@ -79,7 +83,7 @@ class Template:
             )
             kept.callback(self._link.close)
             self._inherited = [lifeline, self._sources, self._dump]
-            boot = [self.place.python, *_interpreter_flags(), "-P", "-c", _BOOT, _OUR_PARENT]
+            boot = [self.place.python, *interpreter_options(sys.orig_argv), "-c", _BOOT, _OUR_PARENT]
             self.process = subprocess.Popen(
                 [*boot, str(theirs.fileno())],
                 cwd=self.place.directory,
@@ -130,16 +134,14 @@ class Template:
             self._link.finish()
         else:
             self._greeted = True
-            setup = {
-                "op": "setup",
-                "settings": asdict(self.release.settings),
-                "pools": [(pool.entry, pool.app) for pool in self.release.pools.values()],
-                "path": self._path,
-                "inherited": self._inherited,
-            }
-            self.send(setup, [])
+            self.send(self._setup(message["path"]), [])
 
-
-def _interpreter_flags() -> list[str]:
-    """-O, -W, -X and the like, as `multiprocessing` passes them on."""
-    return list(subprocess._args_from_interpreter_flags())  # type: ignore[attr-defined]
+    def _setup(self, native_path: list[str]) -> Message:
+        return {
+            "op": "setup",
+            "settings": asdict(self.release.settings),
+            "pools": [(pool.entry, pool.app) for pool in self.release.pools.values()],
+            "program": self._program.describe(native_path),
+            "env": {},
+            "inherited": self._inherited,
+        }

@@ -31,6 +31,7 @@ class CurrentWorker(Emitter):
         self.id = running.id
         self.pid = running.pid
         self.slot = running.slot
+        self.kind: str = running.order["kind"]
         self._runtime = running
         self._drained = threading.Event()
         self._tasks: set[object] = set()  # the loop itself keeps only weak references

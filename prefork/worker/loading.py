@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-import inspect
 import os
 import pkgutil
 import traceback
@@ -13,12 +12,17 @@ from typing import Any
 from prefork import log
 from prefork.config.values import suggestion
 from prefork.errors import PreforkError
+from prefork.worker import main_module
+from prefork.worker.interfaces import detect_interface as detect_interface
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 @cache
 def load(spec: str) -> Any:
+    if spec == main_module.NAME:
+        log.revive()
+        return main_module.offered
     module_name, _, expression = spec.partition(":")
     if module_name.endswith(".py") or "/" in module_name:
         dotted = module_name.removeprefix("./").removesuffix(".py").replace("/", ".")
@@ -28,7 +32,7 @@ def load(spec: str) -> Any:
     if not all(part.replace("-", "_").isidentifier() for part in module_name.split(".")):
         raise PreforkError(f"'{spec}' is not of the form MODULE:NAME, such as app:handler.")
     path, call = _parse(spec, expression or "application")
-    module = _import(module_name, expression)
+    module = main_module.imported() if module_name == main_module.NAME else _import(module_name, expression)
     found: Any = module
     for name in path:
         if not hasattr(found, name):
@@ -38,6 +42,14 @@ def load(spec: str) -> Any:
         found = found(*call[0], **call[1])
     log.revive()
     return found
+
+
+def import_module(name: str, flag: str) -> ModuleType:
+    """The module that `flag` names."""
+    if name.endswith(".py") or not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
+        dotted = name.partition(":")[0].removeprefix("./").removesuffix(".py").replace("/", ".")
+        raise PreforkError(f"{flag} takes the name of a module, not '{name}'. Did you mean '{dotted}'?")
+    return main_module.imported() if name == main_module.NAME else _import(name, "")
 
 
 def _parse(spec: str, expression: str) -> tuple[list[str], tuple[list[Any], dict[Any, Any]] | None]:
@@ -82,41 +94,6 @@ def _no_attribute(module: ModuleType, owner: object, name: str, named: bool) -> 
         return PreforkError(f"{owner!r} has no attribute '{name}'.{suggestion(name, dir(owner))}")
     where = os.path.basename(module.__file__ or "") if not hasattr(module, "__path__") else module.__name__
     return PreforkError(f"{where} has no attribute '{name}'.{suggestion(name, vars(module), form)}")
-
-
-def detect_interface(app: Any, spec: str) -> str:
-    """One argument makes a handler, two a WSGI app, and three an ASGI app."""
-    if not callable(app):
-        raise PreforkError(f"'{spec}' is not callable: its type is {type(app).__name__}.")
-    try:
-        signature = inspect.signature(app)
-    except (TypeError, ValueError):
-        signature = inspect.signature(lambda *_: None)
-    takes = [count for count in range(4) if _accepts(signature, count)]
-    layers = (app, inspect.unwrap(app), type(app).__call__)
-    is_async = any(map(inspect.iscoroutinefunction, layers))
-    if takes[:1] == [0] and len(takes) < 4 and not is_async:
-        raise PreforkError(
-            f"'{spec}' needs no argument, so it looks like a factory. Did you mean '{spec}()'?"
-        )
-    if takes[:1] == [1]:
-        return "async-handler" if is_async else "handler"
-    if 3 in takes and (is_async or 2 not in takes):
-        return "asgi"
-    if 2 in takes and not is_async:
-        return "wsgi"
-    raise PreforkError(
-        f"'{spec}' takes {signature}, which is not (request), (environ, start_response) or async "
-        "(scope, receive, send). If it is one of these all the same, say which with --interface."
-    )
-
-
-def _accepts(signature: inspect.Signature, count: int) -> bool:
-    try:
-        signature.bind(*range(count))
-    except TypeError:
-        return False
-    return True
 
 
 def describe(error: BaseException) -> str:

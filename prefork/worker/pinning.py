@@ -54,13 +54,15 @@ class _Pins:
         if target is not None:
             return spec  # importlib.reload asks for the file as it is now
         if not (spec and spec.origin) and (pin := self.look_up(name)):  # The file has been deleted.
-            return spec_from_file_location(name, pin[0], loader=_Loader(name, pin[0], self))
-        if spec and spec.origin and type(spec.loader) is SourceFileLoader and _is_the_apps(spec.origin):
-            spec.loader = _Loader(name, spec.origin, self)
+            return spec_from_file_location(name, pin[0], loader=Loader(name, pin[0], self))
+        if spec and spec.origin and type(spec.loader) is SourceFileLoader and is_the_apps(spec.origin):
+            spec.loader = Loader(name, spec.origin, self)
         return spec
 
 
-class _Loader(SourceFileLoader):
+class Loader(SourceFileLoader):
+    """Loads the app's own modules, and no others."""
+
     def __init__(self, name: str, path: str, pins: _Pins) -> None:
         super().__init__(name, path)
         self._pins = pins
@@ -78,9 +80,16 @@ class _Loader(SourceFileLoader):
         return super().get_data(path)
 
 
-def _is_the_apps(path: str) -> bool:
+def is_the_apps(path: str) -> bool:
     return not (path.startswith(_STANDARD) or "/site-packages/" in path or "/dist-packages/" in path)
 
 
 def install(fd: int) -> None:
+    """Keep pins in the file `fd`, and forget any earlier ones."""
+    sys.meta_path[:] = [each for each in sys.meta_path if not isinstance(each, _Pins)]
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Pins(fd))
+
+
+def loader(name: str, path: str) -> SourceFileLoader:
+    """For a file of the app's that no import would find."""
+    return Loader(name, path, next(each for each in sys.meta_path if isinstance(each, _Pins)))

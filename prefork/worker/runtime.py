@@ -3,28 +3,24 @@
 load the app ─▶ ready() ─▶ the master says go ─▶ work ─▶ drain ─▶ exit
 """
 
-import atexit
-import faulthandler
 import os
 import signal
 import socket
-import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from time import monotonic
-from types import ModuleType
 from typing import Any, NoReturn
 
-from prefork import log
+from prefork import log, private
 from prefork.config import Settings
 from prefork.log import logger
-from prefork.process import system
+from prefork.process import exits
 from prefork.process.channel import Channel, Message
 from prefork.process.poller import READ
 from prefork.process.reactor import Reactor
 from prefork.process.scoreboard import CUTOFF, DOOMED, FINAL, Scoreboard
-from prefork.worker import loading, pinning
+from prefork.worker import loading
 
 current: "Runtime | None" = None
 
@@ -44,6 +40,7 @@ class Runtime:
         self.connected = True  # until the master dies; never in a process that the app has forked
         os.register_at_fork(after_in_child=lambda: setattr(self, "connected", False))
         self.reactor: Reactor | None = None
+        self.on_stop: Callable[[], object] | None = None
         self.board = Scoreboard(fds["board"], order["lanes"], order["capacity"])
         self.log = log.configure(order["name"], settings.log_format, settings.log_level)
         self._channel = Channel(socket.socket(fileno=fds["channel"]))
@@ -82,7 +79,8 @@ class Runtime:
 
         def on_term(*_: object) -> None:
             if self.board.orders[DOOMED] or not self.reactor:
-                _die_by(signal.SIGTERM)
+                exits.flush_streams()
+                exits.die_by(signal.SIGTERM)
             self.leave(-signal.SIGTERM)
 
         signal.signal(signal.SIGTERM, on_term)
@@ -93,6 +91,12 @@ class Runtime:
         if self.reactor and not self.draining:
             self.exit_code = exit_code
             self.reactor.call_from_thread(lambda: self.send({"op": "leaving"}))
+
+    def wind_up(self) -> None:
+        """Call `on_stop`, once, and only in the worker itself."""
+        on_stop, self.on_stop = self.on_stop, None
+        if on_stop and os.getpid() == self.pid:
+            on_stop()
 
     def _on_readable(self, _events: int) -> None:
         assert self.reactor
@@ -110,61 +114,23 @@ class Runtime:
                 listener(message)
 
 
-def main(entry: ModuleType, settings: Settings, order: Message, fds: dict[str, int]) -> NoReturn:
-    """The whole life of a process that the template has just forked."""
-    global current
-    code = 1
-    try:
-        if order["own_group"]:
-            os.setpgid(0, 0)
-        system.arm_lifeline(fds["lifeline"])
-        faulthandler.enable(fds["dump"])
-        faulthandler.register(system.DUMP_SIGNAL, fds["dump"])
-        os.environ.update(order["env"])
-        if order.get("unpinned"):
-            sys.meta_path[:] = [each for each in sys.meta_path if each.__module__ != pinning.__name__]
-            pinning.install(system.anonymous_file("sources"))
-        system.set_title(order["name"])
-        current = Runtime(settings, order, fds)
-        current.send({"op": "online"})
-        code = _run(entry, current)
-    except BaseException:
-        logger.exception("This worker could not be set up")
-    finally:
-        end(code)
-
-
-def _run(entry: ModuleType, runtime: Runtime) -> int:
-    try:
-        entry.run(runtime)
-    except BaseException as error:
-        if runtime.started:
-            return exit_code_of(error)
-        runtime.send({"op": "failed", "cause": loading.describe(error)})
-        return 1
-    return runtime.exit_code
-
-
 def exit_code_of(error: BaseException) -> int:
     """What the interpreter would exit with. Anything but a plain `sys.exit(n)` is logged."""
-    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
-        return (error.code or 0) & 0xFF
-    logger.error("%s", loading.describe(error))
-    return 1
+    if not (isinstance(error, SystemExit) and isinstance(error.code, int | None)):
+        logger.error("%s", loading.describe(error))
+    return exits.code_of(error) if isinstance(error, SystemExit) else 1
 
 
 def end(code: int) -> NoReturn:
-    """As the interpreter would, but without unwinding into the template's frames or taking the heap apart."""
+    """Do what the interpreter does at its end, short of unwinding the stack and taking the heap apart."""
     try:
-        if current and current.started and threading.current_thread() is threading.main_thread():
-            threading._shutdown()  # type: ignore[attr-defined]
-        atexit._run_exitfuncs()
-        sys.stdout.flush()
-        sys.stderr.flush()
+        if current:
+            current.wind_up()
+            if current.started and threading.current_thread() is threading.main_thread():
+                private.join_threads()
+        private.run_exit_handlers()
     finally:
-        if code < 0:
-            _die_by(-code)
-        os._exit(code)
+        exits.end(code)
 
 
 def _spare_children(on_term: Callable[..., None]) -> None:
@@ -186,8 +152,3 @@ def _spare_children(on_term: Callable[..., None]) -> None:
         unblock()
 
     os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=reset)
-
-
-def _die_by(number: int) -> None:
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)

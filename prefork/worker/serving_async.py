@@ -6,14 +6,15 @@ from time import monotonic
 
 import uvloop
 
+from prefork import private
 from prefork.log import logger
+from prefork.process import exits
 from prefork.process.scoreboard import CUTOFF
 from prefork.server import forks
 from prefork.server.aio.eager import EagerRunner
 from prefork.server.aio.lifespan import Lifespan
 from prefork.server.aio.reactor import NestedReactor
 from prefork.server.exchange import App
-from prefork.server.faults import failure_code
 from prefork.server.lane import Lane, Site
 from prefork.worker import serving
 from prefork.worker.runtime import Runtime
@@ -24,7 +25,8 @@ MakeApp = Callable[[Lane, EagerRunner], App]
 
 
 def serve_async(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifespan | None = None) -> None:
-    loop = _loop_of_the_app() or uvloop.new_event_loop()
+    # What the app has tied to a loop while it was imported would work on no other.
+    loop: asyncio.AbstractEventLoop = private.current_loop() or uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
     main = loop.create_task(_serve(runtime, site, make_app, lifespan))
     while True:
@@ -33,19 +35,12 @@ def serve_async(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifes
         except SystemExit as error:
             # It stops the loop from whichever task raises it, and middleware runs requests in tasks of its own.
             if forks.in_child:
-                forks.end_child(error)
+                exits.end_child(error)
             if main.done() or not runtime.started:
                 raise
             logger.error("The app called sys.exit(%r) in a task or callback", error.code)
-            if code := failure_code(error):
+            if code := exits.code_of(error):
                 runtime.leave(code)
-
-
-def _loop_of_the_app() -> asyncio.AbstractEventLoop | None:
-    """The loop that the app took while it was imported. What it has tied to that would work on no other."""
-    policy = asyncio.events._event_loop_policy  # type: ignore[attr-defined]  # Asking in public would make one.
-    loop: asyncio.AbstractEventLoop | None = getattr(getattr(policy, "_local", None), "_loop", None)
-    return loop if loop and not loop.is_closed() else None
 
 
 async def _serve(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifespan | None) -> None:

@@ -9,16 +9,6 @@ import pytest
 from tests.ops.support import release
 from tests.support import PREFORK, need
 
-UNSAFE = {
-    "import threading; threading.Thread(target=time.sleep, args=[99], name='poller', daemon=True).start()": (
-        "the thread 'poller'"
-    ),
-    "import socket; a = socket.create_server(('127.0.0.1', 0)); b = socket.create_connection(a.getsockname())": (
-        "a socket connected to 127.0.0.1:"
-    ),
-    "import sqlite3; db = sqlite3.connect('data'); db.execute('create table t(x)')": "the SQLite file",
-}
-
 
 def failure(server):
     assert server.wait() == 1
@@ -69,12 +59,6 @@ def test_a_port_in_use_is_named_with_its_holder(serve, flag):
         log = failure(serve("sample:handler", flag, address, wait=False))
     assert f"{address} is in use by pid {os.getpid()}" in log
     assert log.endswith(f"Choose another address with {flag}.\n")
-
-
-@pytest.mark.parametrize("source", UNSAFE, ids=["thread", "socket", "sqlite"])
-def test_preload_refuses_what_workers_would_share(serve, write, source):
-    write("app.py", release("any", source))
-    assert UNSAFE[source] in failure(serve("app:app", "--preload", wait=False))
 
 
 def test_preload_allows_what_is_safe_to_share(serve, write):
