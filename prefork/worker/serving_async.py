@@ -11,7 +11,7 @@ from prefork.log import logger
 from prefork.process import exits
 from prefork.process.scoreboard import CUTOFF
 from prefork.server import forks
-from prefork.server.aio.eager import EagerRunner
+from prefork.server.aio.tasks import Tasks
 from prefork.server.aio.lifespan import Lifespan
 from prefork.server.aio.reactor import NestedReactor
 from prefork.server.exchange import App
@@ -21,7 +21,7 @@ from prefork.worker.runtime import Runtime
 
 _LAST_WORDS = 0.25  # for tasks that have been cancelled
 
-MakeApp = Callable[[Lane, EagerRunner], App]
+MakeApp = Callable[[Lane, Tasks], App]
 
 
 def serve_async(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifespan | None = None) -> None:
@@ -48,16 +48,16 @@ async def _serve(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Life
     if lifespan:
         await lifespan.start()
     drained = loop.create_future()
-    runner = EagerRunner(loop)
+    runner = Tasks(loop)
     lane = Lane(site, 0, NestedReactor(loop), blocking=False)
     lane.app = make_app(lane, runner)
     lane.on_finished = lambda: drained.set_result(None)
     serving.start(runtime, lane.reactor, [lane], drained.set_exception)
     await drained
     # What is left has answered, and runs a background task; or has lost its client.
-    while runner.tasks and monotonic() < site.board.orders[CUTOFF]:
-        await asyncio.wait(runner.tasks, timeout=_LAST_WORDS)
-    await _cancel(runner.tasks)
+    while runner.running and monotonic() < site.board.orders[CUTOFF]:
+        await asyncio.wait(runner.running, timeout=_LAST_WORDS)
+    await _cancel(runner.running)
     if lifespan:
         await lifespan.stop()
     await _cancel(asyncio.all_tasks() - {asyncio.current_task()})

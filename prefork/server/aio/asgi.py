@@ -4,14 +4,14 @@ from typing import Any
 
 from prefork.http.head import Head
 from prefork.server.aio.call import AsgiApp, Call, Message
-from prefork.server.aio.eager import EagerRunner
+from prefork.server.aio.tasks import Tasks
 from prefork.server.connection import Connection
 from prefork.server.lane import Lane
 from prefork.server.origin import origin
 
 
 class AsgiAdapter:
-    def __init__(self, app: AsgiApp, lane: Lane, runner: EagerRunner, state: dict[str, Any]) -> None:
+    def __init__(self, app: AsgiApp, lane: Lane, runner: Tasks, state: dict[str, Any]) -> None:
         self._app = app
         self._runner = runner
         self._state = state
@@ -27,16 +27,18 @@ class AsgiAdapter:
                 from prefork.server.aio.websocket import serve_websocket
 
                 scope.update(headers=head.fields.headers.copy(), state=self._state.copy())
-                return serve_websocket(conn, head, scope, self._app, self._runner.run)
+                return serve_websocket(conn, head, scope, self._app, self._runner.start)
             head.memo = scope
         scope = scope.copy()
         # Middleware changes these in place.
         scope["headers"] = head.fields.headers.copy()
         scope["state"] = self._state.copy()
+        scope["asgi"] = scope["asgi"].copy()
+        scope["extensions"] = {"http.response.pathsend": {}}
         call = Call()
         call.conn, call.body, call.more = conn, body, more
         call.preamble, call.over, call.begun = None, False, False
-        if self._runner.run(call.run(self._app, scope, head)):
+        if self._runner.start(call.run(self._app, scope, head)):
             call.suspended()
 
     def _describe(self, conn: Connection, head: Head) -> Message:

@@ -7,7 +7,7 @@ from typing import Any
 from prefork.http.head import Head
 from prefork.http.response import Preamble
 from prefork.server.aio.call import Call
-from prefork.server.aio.eager import EagerRunner
+from prefork.server.aio.tasks import Tasks
 from prefork.server.connection import Connection
 from prefork.server.faults import report
 from prefork.server.handler import encode_piece, make_request, render
@@ -16,9 +16,9 @@ from prefork.server.spool import Body, Spool
 
 
 class AsyncHandlerAdapter:
-    def __init__(self, handler: Callable[[Request], Awaitable[object]], runner: EagerRunner) -> None:
+    def __init__(self, handler: Callable[[Request], Awaitable[object]], runner: Tasks) -> None:
         self._handler = handler
-        self._run = runner.run
+        self._run = runner.start
 
     def serve(self, conn: Connection, head: Head, body: Body, more: bool) -> None:
         if more:

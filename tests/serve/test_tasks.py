@@ -1,4 +1,4 @@
-"""A coroutine that the eager runner starts must not be able to tell that from having a task of its own."""
+"""Each request has a real task of its own, which begins at once."""
 
 import asyncio
 import contextvars
@@ -8,7 +8,7 @@ import anyio
 import pytest
 import uvloop
 
-from prefork.server.aio.eager import EagerRunner
+from prefork.server.aio.tasks import Tasks
 
 
 def run_all(*functions, apart=False):
@@ -16,7 +16,7 @@ def run_all(*functions, apart=False):
 
     async def main():
         loop = asyncio.get_running_loop()
-        runner, outcomes = EagerRunner(loop), [loop.create_future() for _ in functions]
+        runner, outcomes = Tasks(loop), [loop.create_future() for _ in functions]
 
         async def record(function, outcome):
             try:
@@ -25,7 +25,7 @@ def run_all(*functions, apart=False):
                 outcome.set_result(type(error))
 
         for function, outcome in zip(functions, outcomes, strict=True):
-            loop.call_soon(runner.run, record(function, outcome))
+            loop.call_soon(runner.start, record(function, outcome))
             if apart:
                 await outcome
                 await asyncio.sleep(0)
@@ -128,3 +128,36 @@ def test_a_context_variable_lasts_for_its_request_only(run):
         return value
 
     assert run(count, count) == [1, 1]
+
+
+def test_nothing_that_is_set_on_a_task_reaches_the_next(run):
+    async def mark():
+        task = asyncio.current_task()
+        found = (getattr(task, "user", None), task.get_name() == "ada", task.cancelling())
+        task.user = "ada"
+        task.set_name("ada")
+        task.cancel()
+        return found
+
+    assert run(mark, mark, mark) == [(None, False, 0)] * 3
+
+
+@pytest.mark.parametrize("make_loop", [uvloop.new_event_loop, asyncio.SelectorEventLoop])
+@pytest.mark.parametrize("with_factory", [False, True])
+def test_the_first_step_is_taken_at_once_in_a_task_of_the_apps_factory(make_loop, with_factory):
+    seen = []
+
+    def factory(loop, coroutine, **options):
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        task.made_by_the_app = True
+        return task
+
+    async def work():
+        seen.append(hasattr(asyncio.current_task(), "made_by_the_app"))
+
+    with asyncio.Runner(loop_factory=make_loop) as runner:
+        loop = runner.get_loop()
+        loop.set_task_factory(factory if with_factory else None)
+        loop.call_soon(lambda: (Tasks(loop).start(work()), seen.append("returned"), loop.stop()))
+        loop.run_forever()
+    assert seen == [with_factory, "returned"]
