@@ -21,12 +21,7 @@ Message = dict[str, Any]
 AsgiApp = Callable[..., Awaitable[None]]
 
 _HIGH_WATER = 1 << 18
-# Small pieces in quick succession are gathered until the app next awaits something. It may block instead, so
-# the first few are sent one by one, and so are those that follow a pause.
-_WORTH_SENDING = 1 << 15
 _PAUSE = 0.001
-_PROMPT_AT_FIRST = 2
-_PROMPT_AFTER_PAUSE = 16
 _WRITES_PER_TURN = 16
 _TIME_TO_NOTICE = 0.1
 
@@ -43,9 +38,7 @@ class Call(Exchange):
     _eof = False
     _inline = True  # the app has not suspended yet
     _flush_due = False
-    _held: bytearray | None = None
     _writes = 0
-    _prompt = _PROMPT_AT_FIRST  # how many more pieces will not be gathered
     _written_at = math.inf
     _waiters: list[asyncio.Future[None]] | None = None
 
@@ -60,10 +53,8 @@ class Call(Exchange):
                 )
         except BaseException as error:
             if not (isinstance(error, asyncio.CancelledError) and (self.over or self._eof)):
-                self._flush_before_failing()
                 report(self.conn, head, error, not self.over)
                 return self._end()
-        self._flush_before_failing()
         if self.over:
             pass
         elif self._eof and not self.conn.answering:
@@ -100,7 +91,7 @@ class Call(Exchange):
                 body = as_bytes(body)
             if message.get("more_body"):
                 await self.write(body)
-            elif self.over or self.begun or self._held:
+            elif self.over or self.begun:
                 self.finish(body)
             else:
                 self.conn.respond(self.preamble, body)
@@ -127,16 +118,6 @@ class Call(Exchange):
             return
         now = monotonic()
         paused, self._written_at = now - self._written_at > _PAUSE, now
-        if paused:
-            self._prompt = _PROMPT_AFTER_PAUSE
-        if self._prompt:
-            self._prompt -= 1
-        else:
-            if self._held is None:
-                self._held = bytearray()
-            if len(self._held) + len(piece) < _WORTH_SENDING:
-                self._held += piece
-                return self._flush_soon()
         self._emit(piece, last=False)
         self._writes += 1
         if paused or self._writes % _WRITES_PER_TURN == 0:
@@ -155,18 +136,11 @@ class Call(Exchange):
             self.finish(FileRange(fd, 0, os.fstat(fd).st_size))
 
     def _emit(self, piece: bytes | FileRange, last: bool) -> None:
-        conn, held, self._held = self.conn, self._held, None
+        conn = self.conn
         assert self.preamble
-        if held and isinstance(piece, bytes):
-            piece, held = b"".join((held, piece)), None
         if not self.begun:
-            known = last and not held
-            conn.start(
-                self.preamble, (len(piece) if isinstance(piece, bytes) else piece.left) if known else None
-            )
+            conn.start(self.preamble, (len(piece) if isinstance(piece, bytes) else piece.left) if last else None)
             self.begun = True
-        if held:
-            conn.write(bytes(held))
         conn.write(piece, last)
         if conn.head is None:
             self._end()
@@ -178,17 +152,13 @@ class Call(Exchange):
 
     def _flush(self) -> None:
         self._flush_due = False
-        if self.preamble and not self.over and (self._held or not self.begun):
+        if self.preamble and not self.over and not self.begun:
             try:
                 self._emit(b"", last=False)
             except BadResponse as error:
                 assert self.conn.head
                 report(self.conn, self.conn.head, error)
                 self.on_close()
-
-    def _flush_before_failing(self) -> None:
-        if self._held:
-            self._flush()
 
     def _end(self) -> None:
         self.over = True
