@@ -13,7 +13,7 @@ from wsgiref.handlers import format_date_time
 
 from prefork.http.errors import BadResponse
 from prefork.http.head import Head, tokens
-from prefork.http.memo import CAPACITY, Memo
+from prefork.http.memo import Memo
 
 Text = str | bytes
 
@@ -57,13 +57,7 @@ class _Headers(dict[tuple[Text, Text], tuple[bytes, bytes, bytes, bool]]):
         value = text.encode() if type(text) is str and text.isascii() else _to_bytes(text)
         if _CONTROL(value):
             raise BadResponse(f"The value of the header {name!r} holds a line break or control character.")
-        repeats = repeats and len(value) < 1024
-        encoded = (prefix + value + b"\r\n", ours, value, repeats)
-        if repeats:
-            if len(self) >= CAPACITY:
-                self.clear()
-            self[header] = encoded
-        return encoded
+        return prefix + value + b"\r\n", ours, value, repeats
 
 
 def _encode_status(status: int | Text) -> tuple[tuple[int, bytes], bool]:
@@ -130,10 +124,8 @@ class Preamble:
 
 class _Preambles(dict[tuple[Any, ...], Preamble]):
     def __missing__(self, key: tuple[Any, ...]) -> Preamble:
-        preamble = Preamble(key[0], key[1:])
-        if preamble.public and len(self) < CAPACITY:
-            self[key] = preamble
-        return preamble
+        refresh_date()
+        return Preamble(key[0], key[1:])
 
 
 # Look up `preambles[status, *headers]`, where each header is a tuple. It is emptied when the date changes.
