@@ -139,7 +139,9 @@ class Call(Exchange):
         conn = self.conn
         assert self.preamble
         if not self.begun:
-            conn.start(self.preamble, (len(piece) if isinstance(piece, bytes) else piece.left) if last else None)
+            conn.start(
+                self.preamble, (len(piece) if isinstance(piece, bytes) else piece.left) if last else None
+            )
             self.begun = True
         conn.write(piece, last)
         if conn.head is None:

@@ -4,6 +4,7 @@ So connections run the same code under both loops, and moving one to another wor
 """
 
 import asyncio
+from contextvars import copy_context
 from time import monotonic
 
 from prefork.process.reactor import Callback, Cancellable, Reactor
@@ -13,7 +14,13 @@ class NestedReactor(Reactor):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__()
         self.loop = loop
-        loop.add_reader(self.fileno(), self._on_events)
+        # A callback gets a copy of this, and not the variables of the request that happened to schedule it.
+        self._context = copy_context()
+        if isinstance(loop, asyncio.BaseEventLoop):
+            # nest_asyncio can run such a loop from inside a request, and a reader cannot be entered twice.
+            loop.add_reader(self.fileno(), self.call_soon, self._on_events)
+        else:
+            loop.add_reader(self.fileno(), self._on_events)
 
     def _on_events(self) -> None:
         began = monotonic()
@@ -21,7 +28,7 @@ class NestedReactor(Reactor):
         self.dispatching += monotonic() - began
 
     def call_soon(self, callback: Callback) -> None:
-        self.loop.call_soon(callback)
+        self.loop.call_soon(callback, context=self._context.copy())
 
     def call_later(self, delay: float, callback: Callback) -> Cancellable:
-        return self.loop.call_later(delay, callback)
+        return self.loop.call_later(delay, callback, context=self._context.copy())

@@ -55,10 +55,14 @@ class Tasks:
             context.run(step)
         return task
 
-    def _take_first_step(self, step: Callable[..., object], *args: Any, context: Context | None = None) -> Any:
+    def _take_first_step(
+        self, step: Callable[..., object], *args: Any, context: Context | None = None
+    ) -> Any:
         loop = self._loop
         del loop.__dict__["call_soon"]
-        if args or context is None:  # It comes from a finalizer, or from a factory that began the task itself.
+        if (
+            args or context is None
+        ):  # It comes from a finalizer, or from a factory that began the task itself.
             return loop.call_soon(step, *args, context=context)
         self._first_step, self._its_context = step, context
         return None
