@@ -28,13 +28,12 @@ def _with_settings(function: Callable[..., None]) -> click.Command:
 
 
 def _run(command: str, options: dict[str, Any]) -> None:
-    from prefork.cluster import Cluster
     from prefork.process.system import set_title
     from prefork.supervisor.master import Master
 
     master = Master(command, {name: value for name, value in options.items() if value != ()})
     set_title(f"master [{master.supervisor.settings.app or command}]")
-    Cluster._around(master).run()
+    master.run()
 
 
 @_with_settings

@@ -6,17 +6,16 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
-from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple, Self
 
 from prefork.cluster.agenda import Agenda, MasterEmitter, Timer
-from prefork.cluster.post import Post
-from prefork.cluster.worker import Worker, check_timeout
+from prefork.cluster.worker import Member, Worker, check_timeout
+from prefork.config.settings import DECLARATIONS
 from prefork.config.values import MAX_WORKERS
 from prefork.errors import PreforkError
 from prefork.log import logger
-from prefork.process.channel import MASTER, Message, codec
+from prefork.process.channel import codec
 from prefork.process.system import ExitStatus
 from prefork.supervisor.children import Child
 from prefork.supervisor.master import Master
@@ -50,39 +49,31 @@ class Cluster(MasterEmitter):
     ) -> None:
         if empty := settings.get("workers") == 0:
             settings["workers"] = 1
-        master = Master(*_choose_command(app, run, settings), spell=str, restart=restart)
+        command, given = _choose_command(app, run, settings)
+        _refuse_idle_settings(command, given)
+        master = Master(command, given, spell=str, restart=restart)
         if script := getattr(sys.modules["__main__"], "__file__", None):
             master.supervisor.program.extra_path.append(os.path.dirname(os.path.abspath(script)))
         if empty:
             policy = master.supervisor.policy
             policy.scale(master.supervisor.main_pool, 0)
             policy.ids = itertools.chain([1], policy.ids)  # The slot that has just gone never used its id.
-        self._attach(master)
-        self._paused = empty
-
-    @classmethod
-    def _around(cls, master: Master) -> Self:
-        """For the command line, which makes its own master."""
-        cluster = cls.__new__(cls)
-        cluster._attach(master)
-        return cluster
-
-    def _attach(self, master: Master) -> None:
         super().__init__()
         self._master = master
         self._supervisor = supervisor = master.supervisor
         self._agenda = Agenda(supervisor.reactor, self._settle)
-        self._post = Post(supervisor)
-        self._workers: dict[int, Worker] = {}
-        self._unborn: set[Worker] = set()  # from `fork`, with a slot but no process
+        self._post = master.post
+        self._post.on_letter_to_master = self._on_letter
+        self._members: dict[int, Member] = {}
+        self._unborn: set[Member] = set()  # from `fork`, with a slot but no process
         self._reloads: dict[Future[None], int] = {}  # each waits for the reload of this number
         self._started: Future[None] = Future()
         self._ended: Future[None] = Future()
         self._claim = threading.Lock()
-        self._paused = self._in_background = False
+        self._paused = empty
+        self._in_background = False
         supervisor.on("fork", self._on_fork)
         supervisor.on("online", self._on_online)
-        supervisor.on("op:disconnect", self._on_disconnect_request)
         supervisor.on("disconnect", self._on_disconnect)
         supervisor.on("ready", self._on_ready)
         supervisor.on("exit", self._on_exit)
@@ -94,7 +85,7 @@ class Cluster(MasterEmitter):
     @property
     def workers(self) -> dict[int, Worker]:
         """By id, the workers that have yet to exit. It is a copy."""
-        return self._workers.copy()
+        return {each.id: each.worker for each in self._members.copy().values()}
 
     @property
     def addresses(self) -> list[Address]:
@@ -117,17 +108,17 @@ class Cluster(MasterEmitter):
             if not name or "=" in name or "\0" in name + value:
                 raise PreforkError(f"{name!r} cannot be set to {value!r} in the environment.")
         policy = self._supervisor.policy
-        worker = self._worker(next(policy.ids))
+        member = self._member(next(policy.ids))
 
         def add() -> None:
             self._paused = False
-            policy.add_slot(self._supervisor.main_pool, variables, worker.id)
-            self._unborn.add(worker)
+            policy.add_slot(self._supervisor.main_pool, variables, member.id)
+            self._unborn.add(member)
 
         self._agenda.add(add)
         if self._ended.done():
-            self._forget(worker)
-        return worker
+            self._forget(member)
+        return member.worker
 
     def scale(self, workers: int) -> None:
         """Start or drain workers until there are this many. With 0 the master stays, and connections wait."""
@@ -226,15 +217,14 @@ class Cluster(MasterEmitter):
             raise PreforkError("A cluster runs only once. Make a new one.")
 
     def _supervise(self) -> None:
-        self._post.loop_thread = threading.get_ident()
         failure = None
         try:
             self._agenda.carry_out()
             self._master.run()
         except BaseException as error:
             failure = error
-        for worker in self.workers.values():
-            self._forget(worker)
+        for member in list(self._members.values()):
+            self._forget(member)
         if failure:
             self._ended.set_exception(failure)
         else:
@@ -246,75 +236,68 @@ class Cluster(MasterEmitter):
         timed = any(not (each.repeats and self._master.restart) for each in self._agenda.timers)
         policy.keep_up(timed or self._paused or self._in_background)
         due = set() if policy.stopping else {slot.reserved_id for slot in policy.slots}
-        for worker in [each for each in self._unborn if each._record or each.id not in due]:
-            self._unborn.remove(worker)
-            if not worker._record and worker.id not in policy.workers:
-                self._forget(worker)
+        for member in [each for each in self._unborn if each.record or each.id not in due]:
+            self._unborn.remove(member)
+            if not member.record and member.id not in policy.workers:
+                self._forget(member)
 
     # Events
 
-    def _worker(self, worker_id: int) -> Worker:
-        new = Worker(worker_id, self._supervisor, self._agenda, self._post.open(worker_id))
-        return self._workers.setdefault(worker_id, new)
+    def _member(self, worker_id: int) -> Member:
+        new = Member(worker_id, self._supervisor, self._agenda, self._post.open(worker_id))
+        return self._members.setdefault(worker_id, new)
 
-    def _forget(self, worker: Worker) -> None:
-        worker._connected, worker._dead, worker._child = False, True, None
-        self._workers.pop(worker.id, None)
-        self._post.close(worker.id)
+    def _forget(self, member: Member) -> None:
+        member.die()
+        self._members.pop(member.id, None)
+        self._post.close(member.id)
 
-    def _tell(self, event: str, worker: Worker, *arguments: object) -> None:
+    def _tell(self, event: str, member: Member, *arguments: object) -> None:
         """Requests are carried out at once: an "exit" listener's `fork` must count before the master gives up."""
-        worker._emit(event, *arguments)
-        self._emit(event, worker, *arguments)
+        member.emit(event, *arguments)
+        self._emit(event, member.worker, *arguments)
         self._agenda.carry_out()
 
     def _on_fork(self, child: Child) -> None:
         if not child.record.pool.auxiliary:
-            worker = self._worker(child.id)
-            worker._child, worker._record = child, child.record
+            member = self._member(child.id)
+            member.child, member.record = child, child.record
             # A program that replaces its workers by itself also decides when they get new code.
-            child.order["unpinned"] = worker in self._unborn and not self._master.restart
-            child.link.on_letter = partial(self._on_letter, worker, child)
+            child.order["unpinned"] = member in self._unborn and not self._master.restart
 
     def _on_online(self, child: Child) -> None:
-        if worker := self._workers.get(child.id):
-            worker._come_online()
-            self._tell("fork", worker)  # Only now has it a pid.
-            self._tell("online", worker)
+        if member := self._members.get(child.id):
+            member.come_online()
+            self._tell("fork", member)  # Only now has it a pid.
+            self._tell("online", member)
 
     def _on_ready(self, child: Child) -> None:
-        if worker := self._workers.get(child.id):
-            for address in self.addresses if worker.kind == "http" else ():
-                self._tell("listening", worker, address)
-            self._tell("ready", worker)
+        if member := self._members.get(child.id):
+            for address in self.addresses if member.worker.kind == "http" else ():
+                self._tell("listening", member, address)
+            self._tell("ready", member)
 
-    def _on_letter(self, worker: Worker, child: Child, letter: Message) -> None:
-        if letter["to"] != MASTER:
-            return self._post.relay(child, letter)
-        try:
-            message = codec.decode(letter["body"])
-        except (ValueError, RecursionError) as error:
-            return logger.error("A message from worker %d cannot be read: %s.", worker.id, error)
-        if worker._listeners["message"]:
-            worker._emit("message", message)
-        if self._listeners["message"]:
-            self._emit("message", worker, message)
-
-    def _on_disconnect_request(self, child: Child, _message: Message) -> None:
-        self._supervisor.policy.disconnect(child.record, monotonic())
+    def _on_letter(self, child: Child, body: bytes) -> None:
+        if member := self._members.get(child.id):
+            try:
+                message = codec.decode(body)
+            except (ValueError, RecursionError) as error:
+                return logger.error("A message from worker %d cannot be read: %s.", child.id, error)
+            member.emit("message", message)
+            self._emit("message", member.worker, message)
 
     def _on_disconnect(self, child: Child) -> None:
-        if worker := self._workers.get(child.id):
-            if worker._waiting is not None:
-                worker._come_online()
-                self._tell("fork", worker)
-            worker._connected = False
-            self._tell("disconnect", worker)
+        if member := self._members.get(child.id):
+            if not member.online:
+                member.come_online()
+                self._tell("fork", member)
+            member.connected = False
+            self._tell("disconnect", member)
 
     def _on_exit(self, child: Child, status: ExitStatus) -> None:
-        if worker := self._workers.get(child.id):
-            self._forget(worker)
-            self._tell("exit", worker, status.code, status.signal)
+        if member := self._members.get(child.id):
+            self._forget(member)
+            self._tell("exit", member, status.code, status.signal)
 
     def _on_started(self) -> None:
         self._emit("started")
@@ -352,3 +335,20 @@ def _choose_command(
     if not app and settings.get("jobs"):
         return "work", settings | {"app": settings["jobs"], "jobs": None}
     return "serve", settings | {"app": app}
+
+
+def _refuse_idle_settings(command: str, given: Mapping[str, object]) -> None:
+    """The command line has no flag that does nothing, so here there is no such keyword."""
+    doing = {
+        "serve": "serves an app",
+        "work": "only runs jobs",
+        "proxy": "is a proxy",
+        "run": "runs a function",
+    }
+    like = "work" if command == "run" else command
+    for name, value in given.items():
+        declared = DECLARATIONS.get(name)
+        if value is not None and declared and declared.commands and like not in declared.commands:
+            raise PreforkError(
+                f"The setting '{name}' has no effect on a cluster that {doing[command]}. Drop it."
+            )

@@ -5,6 +5,7 @@ user's own message, which arrives unparsed so that the master can pass it on unr
 `wait_` methods, which the master never calls.
 """
 
+import errno
 import json
 import os
 import select
@@ -12,10 +13,13 @@ import socket
 import struct
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
+from time import sleep
 from typing import Any
 
 from prefork.errors import PreforkError
+from prefork.log import logger
 from prefork.process import descriptors
 from prefork.process.poller import READ, WRITE
 from prefork.process.reactor import Reactor
@@ -31,6 +35,10 @@ MASTER = -1
 EVERYONE = -2
 _READ_SIZE = 120 << 10  # from 128K on, malloc would map and unmap the buffer for each read
 _SEND_BUFFER = 2 << 20  # so that one side can write the next large message while the other reads the last
+# A send that fails so will work later, though no event will say when. macOS has EMSGSIZE for descriptors that do
+# not fit in the buffer just now.
+_SHORTAGES = descriptors.TRY_LATER - {errno.EAGAIN} | {errno.EMSGSIZE}
+_RETRY = 0.02
 _HEADER = struct.Struct("=IHq")
 _HEADER_SIZE = _HEADER.size
 _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -71,10 +79,12 @@ codec = Codec()
 class Channel:
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
+        with suppress(OSError):  # Linux lowers it to its maximum, and the BSDs refuse.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
         self.sock = sock
         self.ended = False  # the other side has gone, or has stopped making sense
         self.unsent = 0  # bytes
+        self.stalled = False  # by a shortage, so that `flush` must be called on a timer
         self._outgoing: deque[tuple[memoryview, Sequence[int]]] = deque()
         self._pieces: list[bytes] = []  # of a frame that has yet to arrive whole
         self._missing = 0  # bytes, before they are worth another look
@@ -105,9 +115,16 @@ class Channel:
             try:
                 sent = self.sock.sendmsg([data], descriptors.pack(fds))
             except OSError as error:
-                if error.errno in descriptors.TRY_LATER:
+                if error.errno == errno.ETOOMANYREFS and not self.stalled:
+                    logger.warning(
+                        "This user's processes have more descriptors in flight between them than ulimit -n allows. "
+                        "No worker can start until some are received."
+                    )
+                self.stalled = error.errno in _SHORTAGES
+                if self.stalled or error.errno == errno.EAGAIN:
                     return
                 sent = len(data)  # The other side has gone; `receive` will say so.
+            self.stalled = False
             descriptors.close_all(fds)
             self.unsent -= sent
             if sent < len(data):
@@ -174,6 +191,8 @@ class Channel:
 
     def wait_sent(self) -> None:
         while self.unsent:
+            if self.stalled:
+                sleep(_RETRY)
             self._wait(select.POLLOUT, None)
             self.flush()
 
@@ -213,6 +232,7 @@ class Link:
         self._on_message = on_message
         self._on_end = on_end
         self._mask = 0
+        self._retrying = False
         self.on_letter = on_message  # replace it to give letters a shorter way
 
     def start(self) -> None:
@@ -264,8 +284,17 @@ class Link:
             else:
                 self._on_message(message)
 
+    def _retry(self) -> None:
+        self._retrying = False
+        if not self.closed:
+            self.channel.flush()
+            self._update_watch()
+
     def _update_watch(self) -> None:
-        mask = READ | WRITE if self.channel.unsent else READ
+        if self.channel.stalled and not self._retrying:
+            self._retrying = True
+            self._reactor.call_later(_RETRY, self._retry)
+        mask = READ | WRITE if self.channel.unsent and not self.channel.stalled else READ
         if self._mask and mask != self._mask and not self.closed:
             self._mask = mask
             self._reactor.watch(self.channel.fileno(), mask, self._on_event)

@@ -9,6 +9,8 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
+from prefork import log
+
 _inherited_files: list[io.IOBase] = []
 
 
@@ -53,7 +55,8 @@ def end_child(error: BaseException) -> NoReturn:
 
 
 def flush_streams() -> None:
-    """Standard output and error, and whatever C code has buffered."""
+    """Standard output and error, and whatever C code or the log has buffered."""
+    log.flush()
     for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with suppress(Exception):  # The app may have closed it, or put anything in its place.
             if stream:

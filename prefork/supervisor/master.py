@@ -18,6 +18,7 @@ from prefork.supervisor.integrations import pid_file
 from prefork.supervisor.integrations.systemd import Systemd
 from prefork.supervisor.lending import Desk
 from prefork.supervisor.loop import Supervisor
+from prefork.supervisor.post import Post
 from prefork.supervisor.records import Pool
 from prefork.supervisor.reporting.control import Control
 from prefork.supervisor.reporting.meter import Meter
@@ -48,6 +49,7 @@ class Master:
         self.restart = restart
         self.supervisor = supervisor = Supervisor(read(), self._plan, read, place)
         self.view = View(command, supervisor, Totals(supervisor), Meter(supervisor))
+        self.post = Post(supervisor)
         self._resources = ExitStack()
 
     def _plan(self, settings: Settings) -> dict[str, Pool]:

@@ -21,6 +21,7 @@ _BOOT = (
     "import sys; sys.flags.safe_path or sys.path.pop(0); sys.path.append(sys.argv.pop(1)); "
     "from prefork.worker.template import main; main()"
 )
+_TIME_TO_DIE = 0.25
 _OUR_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
@@ -111,7 +112,10 @@ class Template:
         if process is None:
             return ""
         process.kill()
-        status = system.ExitStatus.from_returncode(process.wait())
+        try:
+            status = system.ExitStatus.from_returncode(process.wait(_TIME_TO_DIE))
+        except subprocess.TimeoutExpired:
+            status = system.ExitStatus()  # It is stuck on a disk, or is large. `subprocess` reaps it later.
         dump = system.read_dump(self._dump)
         self._resources.close()
         return self._complaint or f"The template {status}.\n{dump}".rstrip()

@@ -70,6 +70,7 @@ class Inspection:
     def conclude(self, allowed: Collection[str]) -> None:
         """Raises PreforkError, naming each hazard that is not `allowed`."""
         self._spies.close()
+        exits.flush_streams()  # The log has a thread while it has a backlog.
         gc.collect()  # A connection that is only garbage closes now.
         _renew_loops_in_children()
         threads_after, descriptors_after = _rehearse_fork()
@@ -249,7 +250,6 @@ def _renew_loops_in_children() -> None:
 
 def _rehearse_fork() -> tuple[Counter[str], set[_Descriptor]]:
     """The kinds of thread, and the descriptors, that a child has."""
-    exits.flush_streams()
     with open(system.anonymous_file("rehearsal"), "w+") as report:
         with warnings.catch_warnings(action="ignore"):  # If threads are running, we say so more precisely.
             pid = os.fork()

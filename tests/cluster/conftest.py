@@ -48,7 +48,9 @@ def make(tmp_path, monkeypatch):
     made = []
 
     def make(app=None, **settings):
-        made.append(cluster := Cluster(app, **{"workers": 1, "bind": "127.0.0.1:0"} | settings))
+        if app or "route" in settings:
+            settings.setdefault("bind", "127.0.0.1:0")
+        made.append(cluster := Cluster(app, **{"workers": 1} | settings))
         return cluster, Recorder(cluster)
 
     yield make

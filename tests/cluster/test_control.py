@@ -159,6 +159,9 @@ async def coroutine():
     [
         (lambda _: Cluster(), "Say what to run"),
         (lambda _: Cluster("a:b", run="c:d"), "only one of"),
+        (lambda _: Cluster(run="a:b", bind=":80"), "'bind' has no effect on a cluster that runs a function"),
+        (lambda _: Cluster(jobs="a:b", certfile="c"), "'certfile' has no effect"),
+        (lambda _: Cluster("a:b", balance="round-robin"), "'balance' has no effect"),
         (lambda _: Cluster(print), "MODULE:NAME"),
         (lambda _: Cluster("a:b", wokers=2), "Did you mean 'workers'"),
         (lambda _: Cluster("a:b", timeout="soon"), "'soon' for timeout"),

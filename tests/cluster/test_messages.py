@@ -128,7 +128,7 @@ def test_broadcasts_are_not_held_up_for_a_worker_that_never_listens_or_never_cam
     cluster.scale(1)
     cluster.fork({"EAGER": 1})
     with cluster:
-        cluster.workers[1]._record.born -= 60  # as if --boot-timeout had passed
+        cluster.workers[1]._member.record.born -= 60  # as if --boot-timeout had passed
         for number in range(MAX_UNREAD // (8 << 20) + 2):
             cluster.broadcast({"pour": 1, "size": 0, "padding": "x" * (8 << 20)})
             events.wait("message", 3, number + 1)
@@ -155,7 +155,10 @@ def test_a_message_past_the_size_limit_is_refused(make):
         cluster.broadcast("x" * MAX_MESSAGE)
 
 
-@pytest.mark.parametrize("value", [b"bytes", {1}, object(), date.min, math.nan, -math.inf, "\ud800"])
+@pytest.mark.parametrize(
+    "value",
+    [b"bytes", {1}, object(), date.min, math.nan, -math.inf, "\ud800", {date.min: 1}, {(1,): 1}, {b"k": 1}],
+)
 def test_what_json_cannot_hold_is_refused_and_not_turned_into_something_else(value):
     with pytest.raises((TypeError, ValueError)):
         letters.encode({"in": [value]})

@@ -5,12 +5,14 @@ another is taken even past the limit, and the sender is told, in shared memory, 
 """
 
 import threading
+from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import Any
 
 from prefork.errors import PreforkError
 from prefork.log import logger
-from prefork.process.channel import EVERYONE, MAX_UNREAD, Message, codec, frame, too_much_unread
+from prefork.process.channel import EVERYONE, MASTER, MAX_UNREAD, Message, codec, frame, too_much_unread
 from prefork.process.reactor import Callback
 from prefork.process.scoreboard import FLOODED
 from prefork.supervisor.children import Child
@@ -85,14 +87,18 @@ class Mailbox:
 
 
 class Post:
-    """`open` and `broadcast` may be called from any thread."""
+    """It serves `current_worker()`, under any command. `open` and `broadcast` may be called from any thread."""
 
     def __init__(self, supervisor: Supervisor) -> None:
-        self.loop_thread: int | None = None
+        self.on_letter_to_master: Callable[[Child, bytes], None] = lambda _sender, _body: None
+        self._loop_thread: int | None = None
         self._supervisor = supervisor
         self._boxes: dict[int, Mailbox] = {}
         supervisor.on("fork", self._on_fork)
         supervisor.on("op:subscribe", self._on_subscribe)
+        supervisor.on(
+            "op:disconnect", lambda child, _: supervisor.policy.disconnect(child.record, monotonic())
+        )
         supervisor.on("disconnect", lambda child: self.close(child.id))
 
     def open(self, worker_id: int) -> Mailbox:
@@ -113,8 +119,10 @@ class Post:
         for box in boxes:
             box.put(data)
 
-    def relay(self, sender: Child, letter: Message) -> None:
-        if (to := letter["to"]) == EVERYONE:
+    def _relay(self, sender: Child, letter: Message) -> None:
+        if (to := letter["to"]) == MASTER:
+            return self.on_letter_to_master(sender, letter["body"])
+        if to == EVERYONE:
             boxes = [box for box in self._audience() if box.id != sender.id]
         elif to in self._boxes:
             boxes = [self._boxes[to]]
@@ -129,7 +137,7 @@ class Post:
                 self._hold_back(sender, box, to == EVERYONE)
 
     def on_loop(self) -> bool:
-        return threading.get_ident() == self.loop_thread
+        return threading.get_ident() == self._loop_thread
 
     def defer(self, callback: Callback) -> None:
         if self.on_loop():
@@ -158,7 +166,9 @@ class Post:
             recheck()
 
     def _on_fork(self, child: Child) -> None:
+        self._loop_thread = threading.get_ident()
         self.open(child.id).child = child
+        child.link.on_letter = partial(self._relay, child)
 
     def _on_subscribe(self, child: Child, _message: Message) -> None:
         box = self._boxes[child.id]
