@@ -53,8 +53,12 @@ class Remote:
         import psutil
 
         deadline = monotonic() + _TIME_TO_EXIT
-        with suppress(psutil.Error):
-            while psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE and monotonic() < deadline:
+        with suppress(psutil.Error, OSError):
+            while (
+                self.pid
+                and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+                and monotonic() < deadline
+            ):
                 sleep(0.005)
 
 

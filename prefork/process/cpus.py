@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from pathlib import Path
 def usable_cpus(root: Path = Path("/")) -> tuple[int, str]:
     """The count, and the reason for it in words."""
     present = os.cpu_count() or 1
-    count = len(os.sched_getaffinity(0)) if sys.platform == "linux" else present
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else present
     quota = min(_quotas(root), default=math.inf)
     if quota < count:
         return math.ceil(quota), f"the cgroup CPU quota is {quota:g}"

@@ -60,9 +60,10 @@ def raise_limit() -> int:
     """Raise the soft limit on open descriptors as far as is useful, and return how many may be used."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _CEILING if hard == resource.RLIM_INFINITY else min(hard, _CEILING)
-    if soft < wanted:
+    while soft < wanted:
         try:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-        except (OSError, ValueError):
-            return soft
+            break
+        except (OSError, ValueError):  # macOS has a ceiling that its hard limit does not show.
+            wanted = max(wanted // 2, soft)
     return wanted

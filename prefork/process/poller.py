@@ -1,51 +1,121 @@
-"""Level-triggered readiness, in the shape of `select.epoll`. Where there is no epoll, kqueue wears that shape."""
+"""Level-triggered readiness, in the shape of `select.epoll`. Where there is no epoll, poll(2) wears that shape."""
 
+import math
 import select
-import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Protocol
 
+from prefork.process import descriptors
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+# The first three have these values for poll(2) too, on Linux, macOS and the BSDs.
 READ = 0x001
 WRITE = 0x004
 BROKEN = 0x008 | 0x010  # reported whether asked for or not
-PEER_CLOSED = 0x2000
-EXCLUSIVE = 1 << 28  # wake one of the processes that wait, not all
+PEER_CLOSED = 0x2000  # without epoll, reported only beside READ, and once nothing is left to read
+EXCLUSIVE = 1 << 28  # wake one of the processes that wait, not all; without epoll, all wake
 
-if sys.platform == "linux":
-    Poller = select.epoll
-else:
+HAS_EPOLL = hasattr(select, "epoll")
 
-    class Poller:
-        def __init__(self) -> None:
-            self._queue = select.kqueue()
-            self._masks: dict[int, int] = {}
 
-        def fileno(self) -> int:
-            return self._queue.fileno()
+class Poller(Protocol):
+    def register(self, fd: int, mask: int, /) -> None: ...
+    def modify(self, fd: int, mask: int, /) -> None: ...
+    def unregister(self, fd: int, /) -> None: ...
+    def poll(self, timeout: float, /) -> list[tuple[int, int]]: ...
+    def close(self) -> None: ...
 
-        def close(self) -> None:
-            self._queue.close()
 
-        def register(self, fd: int, mask: int) -> None:
-            self._masks[fd] = 0
-            self.modify(fd, mask)
+def new_poller() -> Poller:
+    return select.epoll() if HAS_EPOLL else PortablePoller()
 
-        def modify(self, fd: int, mask: int) -> None:
-            changes = [
-                select.kevent(fd, kind, select.KQ_EV_ADD if mask & bit else select.KQ_EV_DELETE)
-                for bit, kind in ((READ, select.KQ_FILTER_READ), (WRITE, select.KQ_FILTER_WRITE))
-                if (mask ^ self._masks[fd]) & bit
-            ]
-            self._masks[fd] = mask
-            self._queue.control(changes, 0)
 
-        def unregister(self, fd: int) -> None:
-            self.modify(fd, 0)
-            del self._masks[fd]
+def descriptor_of(poller: Poller) -> int | None:
+    """One that is readable while there are events, if this kind of poller has one."""
+    return poller.fileno() if HAS_EPOLL and isinstance(poller, select.epoll) else None
 
-        def poll(self, timeout: float = -1) -> list[tuple[int, int]]:
-            ready: dict[int, int] = {}
-            for event in self._queue.control(None, 1024, None if timeout < 0 else timeout):
-                bits = READ if event.filter == select.KQ_FILTER_READ else WRITE
-                if event.flags & select.KQ_EV_EOF:
-                    bits |= PEER_CLOSED
-                ready[event.ident] = ready.get(event.ident, 0) | bits
-            return list(ready.items())
+
+class PortablePoller:
+    """Each wait costs time for every descriptor that is watched, where epoll's costs it only for the ready ones."""
+
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._masks: dict[int, int] = {}
+
+    def register(self, fd: int, mask: int) -> None:
+        self._poll.register(fd, mask & (READ | WRITE))
+        self._masks[fd] = mask
+
+    def modify(self, fd: int, mask: int) -> None:
+        self.register(fd, mask)
+
+    def unregister(self, fd: int) -> None:
+        if self._masks.pop(fd, None) is not None:
+            self._poll.unregister(fd)
+
+    def poll(self, timeout: float) -> list[tuple[int, int]]:
+        ready = []
+        for fd, events in self._poll.poll(None if timeout < 0 else math.ceil(timeout * 1000)):
+            if events & select.POLLNVAL:
+                self.unregister(fd)  # It has been closed, and epoll would have forgotten it.
+                continue
+            if events & READ and self._masks[fd] & PEER_CLOSED:
+                with suppress(OSError):
+                    events |= 0 if descriptors.unread_bytes(fd) else PEER_CLOSED
+            ready.append((fd, events))
+        return ready
+
+    def close(self) -> None:
+        self._masks.clear()
+
+
+class PollerInLoop(PortablePoller):
+    """It has no descriptor of its own for an asyncio loop to watch, so the loop watches each of those that it has.
+
+    The loop only says that there is something. `poll` then says what, so flags and order are as without a loop.
+    """
+
+    def __init__(
+        self,
+        loop: "AbstractEventLoop",
+        call_soon: Callable[[Callable[[], object]], object],
+        on_events: Callable[[], object],
+    ) -> None:
+        super().__init__()
+        self._loop = loop
+        self._call_soon = call_soon
+        self._on_events = on_events
+        self._due = False
+
+    def register(self, fd: int, mask: int) -> None:
+        self.unregister(fd)  # After an error on a descriptor, uvloop can only start afresh with it.
+        super().register(fd, mask)
+        if mask & READ:
+            self._loop.add_reader(fd, self._on_ready)
+        if mask & WRITE:
+            self._loop.add_writer(fd, self._on_ready)
+
+    def unregister(self, fd: int) -> None:
+        mask = self._masks.get(fd, 0)
+        super().unregister(fd)
+        if mask & READ:
+            self._loop.remove_reader(fd)
+        if mask & WRITE:
+            self._loop.remove_writer(fd)
+
+    def close(self) -> None:
+        for fd in list(self._masks):
+            self.unregister(fd)
+
+    def _on_ready(self) -> None:
+        """However many descriptors are ready in one turn of the loop, one `poll` serves them all."""
+        if not self._due:
+            self._due = True
+            self._call_soon(self._report)
+
+    def _report(self) -> None:
+        self._due = False
+        self._on_events()

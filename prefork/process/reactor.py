@@ -12,7 +12,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Protocol
 
-from prefork.process.poller import READ, Poller
+from prefork.process.poller import READ, Poller, descriptor_of, new_poller
 
 Callback = Callable[[], object]
 
@@ -32,8 +32,8 @@ class _Timer:
 
 
 class Reactor:
-    def __init__(self) -> None:
-        self._poller = Poller()
+    def __init__(self, poller: Poller | None = None) -> None:
+        self._poller = poller or new_poller()
         self._watchers: dict[int, Callable[[int], object]] = {}
         self._timers: list[tuple[float, int, _Timer]] = []
         self._order = itertools.count()
@@ -49,8 +49,8 @@ class Reactor:
         self.watch(self._wake_reader, READ, self._on_wake)
 
     def fileno(self) -> int:
-        """Readable when there are events to dispatch."""
-        return self._poller.fileno()
+        """Readable when there are events. Without epoll only for `call_from_thread`, so never wait on it for long."""
+        return descriptor_of(self._poller) or self._wake_reader
 
     def watch(self, fd: int, mask: int, callback: Callable[[int], object]) -> None:
         """Call `callback(events)` while `fd` is ready. Replaces any earlier watch on it."""

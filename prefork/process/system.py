@@ -8,33 +8,41 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from prefork.errors import PreforkError
 
+# Each call is asked for by name, since what a Python has depends on where it was built as well as where it runs.
+_LINUX = sys.platform == "linux"
+
 # Asks a worker to write its threads' stacks. Apps have their own uses for SIGUSR1 and SIGUSR2.
-DUMP_SIGNAL = signal.SIGRTMAX - 1 if sys.platform == "linux" else signal.SIGUSR2
-SHUTDOWN_ENDS_LISTENING = sys.platform == "linux"  # Elsewhere only closing every copy of the socket does.
+DUMP_SIGNAL = signal.SIGRTMAX - 1 if hasattr(signal, "SIGRTMAX") else signal.SIGXCPU
+SHUTDOWN_ENDS_LISTENING = _LINUX  # Elsewhere only closing every copy of the socket does.
 
 
 def anonymous_file(name: str, size: int = 0) -> int:
     """A file with no name, to share between processes. Its pages cost nothing until they are touched."""
-    if hasattr(os, "memfd_create"):
-        fd = os.memfd_create(f"prefork-{name}")
-    elif (
-        sys.platform == "linux"
-    ):  # A Python that was built for an old glibc, as conda's is, lacks the wrapper.
-        import ctypes
-
-        fd = ctypes.CDLL(None, use_errno=True).memfd_create(f"prefork-{name}".encode(), 1)  # MFD_CLOEXEC
-        if fd < 0:
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    else:
+    fd = _file_in_memory(f"prefork-{name}")
+    if fd is None:
         import tempfile
 
         with tempfile.TemporaryFile() as file:
             fd = os.dup(file.fileno())
     os.ftruncate(fd, size)
+    return fd
+
+
+def _file_in_memory(name: str) -> int | None:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name)
+    if not _LINUX:
+        return None
+    import ctypes  # A Python that was built for an old glibc, as conda's is, lacks only the wrapper.
+
+    if (fd := int(ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), 1))) < 0:  # MFD_CLOEXEC
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return fd
 
 
@@ -52,9 +60,9 @@ def arm_lifeline(fd: int, armed: bool = True) -> None:
     """Have the kernel kill this process when the pipe `fd` loses its last writer, or is written to.
 
     It needs no help from Python, so it also ends a process that is stopped, or stuck in C with the GIL.
-    A process that leads a group takes the group with it.
+    A process that leads a group takes the group with it. Only Linux can; elsewhere the template does the killing.
     """
-    if sys.platform == "linux":
+    if hasattr(fcntl, "F_SETSIG"):
         pid = os.getpid()
         fcntl.fcntl(fd, fcntl.F_SETOWN, -pid if os.getpgrp() == pid else pid)
         fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGKILL)
@@ -63,15 +71,21 @@ def arm_lifeline(fd: int, armed: bool = True) -> None:
 
 def defer_accept(listener: socket.socket) -> None:
     """Report a new connection only once it has sent something, so that it is served in a single turn."""
-    if sys.platform == "linux":
+    if hasattr(socket, "TCP_DEFER_ACCEPT"):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, 1)
 
 
 def set_title(role: str) -> None:
+    """Not on macOS, where setproctitle calls CoreFoundation, which crashes a process on either side of a fork."""
+    if sys.platform == "darwin":
+        return
+    ours = "SPT_NOENV" not in os.environ
     os.environ.setdefault("SPT_NOENV", "1")  # or the title would overwrite /proc/PID/environ
     from setproctitle import setproctitle
 
     setproctitle(f"prefork: {role}")
+    if ours:
+        del os.environ["SPT_NOENV"]
 
 
 def send_signal(pid: int, number: int) -> None:
@@ -158,15 +172,17 @@ def read_dump(fd: int) -> str:
 
 def cpu_seconds(pid: int | None) -> float:
     """The CPU time that a process has used; 0 if it has ended."""
+    if not _LINUX:
+        return _ask_psutil(pid, lambda process: sum(process.cpu_times()[:2]))
     try:
         # This is the clock that clock_getcpuclockid(3) names. It costs one system call.
-        return time.clock_gettime(~pid << 3 | 2) if pid and sys.platform == "linux" else 0
+        return time.clock_gettime(~pid << 3 | 2) if pid else 0
     except OSError:
         return 0
 
 
-# These two read /proc themselves. Importing psutil would cost every master time and memory, and importing it late
-# would fail once the virtualenv that the master started from has been deleted.
+# On Linux these two read /proc themselves. Importing psutil would cost every master time and memory, and
+# importing it late would fail once the virtualenv that the master started from has been deleted.
 
 
 def resident_memory(pid: int | None) -> int:
@@ -181,15 +197,19 @@ def private_memory(pid: int | None) -> int:
 
 
 def _memory(pid: int | None, table: str, prefix: bytes) -> int:
-    if sys.platform != "linux":
-        import psutil
-
-        try:
-            return int(psutil.Process(pid).memory_info().rss) if pid else 0
-        except psutil.Error:
-            return 0
+    if not _LINUX:
+        return int(_ask_psutil(pid, lambda process: process.memory_info().rss))
     try:
         with open(f"/proc/{pid}/{table}", "rb") as lines:
             return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(prefix))
     except OSError:
+        return 0
+
+
+def _ask_psutil(pid: int | None, question: Callable[[Any], float]) -> float:
+    import psutil
+
+    try:
+        return question(psutil.Process(pid)) if pid else 0
+    except (psutil.Error, OSError):
         return 0

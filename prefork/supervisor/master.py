@@ -132,10 +132,10 @@ class Master:
 
     def _control_listeners(self, settings: Settings) -> list[Listener]:
         addresses = [settings.control] if settings.control else []
-        if rendezvous.AVAILABLE:
-            directory = self.supervisor.place.directory
-            directories = (directory, os.path.join(directory, settings.chdir or ""))
-            addresses.append(rendezvous.new_address(directories, spare=bool(settings.control)))
+        directory = self.supervisor.place.directory
+        directories = (directory, os.path.join(directory, settings.chdir or ""))
+        if address := rendezvous.new_address(directories, spare=bool(settings.control)):
+            addresses.append(address)
         return [self._listen(f"unix:{address}", "--control", 0o600) for address in addresses]
 
     def _announce(self) -> None:

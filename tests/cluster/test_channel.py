@@ -1,12 +1,16 @@
+import errno
 import os
 import socket
+import time
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefork.process.channel import MAX_MESSAGE, Channel, frame
+from prefork.log import logger
+from prefork.process.channel import MAX_MESSAGE, Channel, Link, frame
+from prefork.process.reactor import Reactor
 
 
 def receive(*pieces):
@@ -61,3 +65,32 @@ def test_descriptors_stay_with_their_message_behind_a_backlog():
         assert file.read() == b"through"
     sender.close()
     receiver.close()
+
+
+def test_a_link_that_meets_the_limit_on_descriptors_in_flight_waits_without_spinning(caplog):
+    class Limited(socket.socket):
+        tries = 0
+
+        def sendmsg(self, *arguments):
+            self.tries += 1
+            if self.tries <= 3:
+                raise OSError(errno.ETOOMANYREFS, "Too many references")
+            return super().sendmsg(*arguments)
+
+    ours, theirs = socket.socketpair()
+    reactor, other = Reactor(), Channel(theirs)
+    link = Link(reactor, Limited(fileno=ours.detach()), print, print)
+    link.start()
+    logger.addHandler(caplog.handler)
+    try:
+        began = time.monotonic()
+        link.send({"op": "fork"}, [os.dup(0)])
+        while link.channel.unsent:
+            reactor.turn(1)
+    finally:
+        logger.removeHandler(caplog.handler)
+    [message] = other.receive()
+    assert time.monotonic() - began > 0.05 and "descriptors in flight" in caplog.text
+    os.close(*message["fds"])
+    for each in (link, other, reactor):
+        each.close()

@@ -1,4 +1,4 @@
-"""The reactor inside an asyncio loop, which watches the reactor's poller as one descriptor.
+"""The reactor inside an asyncio loop, which watches the reactor's epoll as one descriptor.
 
 So connections run the same code under both loops, and moving one to another worker involves no transport.
 """
@@ -7,15 +7,18 @@ import asyncio
 from contextvars import copy_context
 from time import monotonic
 
+from prefork.process.poller import HAS_EPOLL, PollerInLoop
 from prefork.process.reactor import Callback, Cancellable, Reactor
 
 
 class NestedReactor(Reactor):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__()
+        super().__init__(None if HAS_EPOLL else PollerInLoop(loop, self.call_soon, self._on_events))
         self.loop = loop
         # A callback gets a copy of this, and not the variables of the request that happened to schedule it.
         self._context = copy_context()
+        if not HAS_EPOLL:
+            return
         if isinstance(loop, asyncio.BaseEventLoop):
             # nest_asyncio can run such a loop from inside a request, and a reader cannot be entered twice.
             loop.add_reader(self.fileno(), self.call_soon, self._on_events)
