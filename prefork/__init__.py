@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from prefork.cluster import Address, Cluster, Worker
     from prefork.errors import PreforkError
     from prefork.server.messages import Request, Response
+    from prefork.starting import run
     from prefork.worker.current import CurrentWorker, current_worker
     from prefork.worker.hooks import ExitedWorker
 
@@ -20,6 +21,7 @@ __all__ = [
     "Response",
     "Worker",
     "current_worker",
+    "run",
 ]
 
 _HOMES = {
@@ -32,6 +34,7 @@ _HOMES = {
     "Response": "prefork.server.messages",
     "Worker": "prefork.cluster",
     "current_worker": "prefork.worker.current",
+    "run": "prefork.starting",
 }
 
 

@@ -45,8 +45,10 @@ class Settings:
         None, v.text, "FILE", "The settings file, in place of prefork.toml or pyproject.toml.", short="-c", fixed=True)
     chdir: str | None = _setting(
         None, v.text, "DIR", "Run from this directory. If it is a symlink, each reload follows it anew.", fixed=True)
+    env_file: str | None = _setting(
+        None, v.text, "FILE", "Variables for the app, as NAME=value lines. Each reload reads it again.")
     interface: str = _setting(
-        "auto", v.choice("auto", "handler", "async-handler", "wsgi", "asgi"), "KIND",
+        "auto", v.choice("auto", "handler", "async-handler", "wsgi", "asgi", synonyms={"asgi3": "asgi"}), "KIND",
         "The kind of app: auto, handler, async-handler, wsgi or asgi.", SERVE)
     workers: int | None = _setting(
         "auto", v.workers, "N", "Worker processes; auto is one for each usable CPU.", short="-w")
@@ -59,13 +61,27 @@ class Settings:
         APPS, separator=",")
     hooks: str | None = _setting(
         None, v.text, "MODULE", "Call this module's on_worker_start, on_worker_stop and on_worker_exit.", APPS)
-    reload: bool = _setting("off", v.switch, "", "Reload when source files change.", APPS, fixed=True)
+    reload: bool = _setting(
+        "off", v.switch, "", "For developing: reload when source files change, with one worker and no timeout.",
+        APPS, fixed=True)
+    reload_dir: tuple[str, ...] = _setting(
+        None, v.text, "DIR", "Watch this directory, in place of the app's.", APPS, separator=",", fixed=True)
+    reload_include: tuple[str, ...] = _setting(
+        None, v.text, "PATTERN", "Also watch this file, or those that match, such as *.html.",
+        APPS, separator=",", fixed=True)
+    reload_exclude: tuple[str, ...] = _setting(
+        None, v.text, "PATTERN", "Do not watch the files or directories that match.", APPS, separator=",", fixed=True)
     reload_check: str | None = _setting(
         None, v.url, "/PATH", "Each worker of a new release must answer this with 2xx before it gets traffic.", SERVE)
 
     bind: tuple[str, ...] = _setting(
         "127.0.0.1:8000", v.address, "ADDRESS", "HOST:PORT, [::1]:PORT, unix:PATH or fd:N; port 0 picks one.",
         HTTP, short="-b", separator=",", fixed=True)
+    host: str | None = _setting(None, v.host, "HOST", "The host of --bind, by itself.", HTTP, fixed=True)
+    port: int | None = _setting(None, v.count(0, 65535), "PORT", "The port of --bind, by itself.", HTTP, fixed=True)
+    socket_mode: int = _setting(
+        "666", v.file_mode, "MODE", "The permissions of a unix: socket, which belongs to --user and --group.",
+        fixed=True)
     certfile: str | None = _setting(None, v.text, "FILE", "Serve TLS with this PEM certificate chain.", HTTP)
     keyfile: str | None = _setting(None, v.text, "FILE", "Its private key, if that is in a file of its own.", HTTP)
     trusted_proxy: tuple[str, ...] = _setting(
@@ -81,7 +97,8 @@ class Settings:
 
     timeout: float = _setting(
         "30s", v.duration, "TIME",
-        "Longest that a synchronous call may run without output, or an event loop stay blocked; 0 for no limit.", HTTP)
+        "Longest that a synchronous call may run without output, or an event loop stay blocked; 0 for no limit.",
+        HTTP, short="-t")
     graceful_timeout: float = _setting("30s", v.duration, "TIME", "Longest that a worker may take to drain.")
     boot_timeout: float = _setting("60s", v.positive_duration, "TIME", "Longest that a worker may take to start.")
     keep_alive: float = _setting(
@@ -101,6 +118,8 @@ class Settings:
         "off", v.count(0, 10**15), "N", "Recycle a worker after this many requests or jobs.")
     max_memory: int = _setting("off", v.memory, "SIZE", "Recycle a worker whose private memory passes this.")
     max_age: float = _setting("off", v.duration, "TIME", "Recycle a worker that has run this long.")
+    max_surge: int | None = _setting(
+        "auto", v.surge, "N", "Most workers beyond a pool's size at any time; auto is as many as memory has room for.")
 
     ws_max_size: int = _setting("16M", v.size, "SIZE", "Largest WebSocket message; 0 for no limit.", SERVE)
     ws_ping_interval: float = _setting(
@@ -137,11 +156,10 @@ class Settings:
     access_log: bool = _setting("off", v.switch, "", "Log each request.", HTTP)
     log_format: str = _setting("text", v.choice("text", "json"), "FORMAT", "text or json.", fixed=True)
     log_level: str = _setting(
-        "info", v.choice("debug", "info", "warning", "error", "critical"), "LEVEL",
-        "debug, info, warning, error or critical.", fixed=True)
-    pid: str | None = _setting(None, v.text, "FILE", "Write the master's pid here.", fixed=True)
-    user: str | None = _setting(None, v.text, "NAME", "Run workers as this user.", fixed=True)
-    group: str | None = _setting(None, v.text, "NAME", "Run workers in this group.", fixed=True)
+        "info", v.log_level, "LEVEL", "debug, info, warning, error or critical.", fixed=True)
+    pid: str | None = _setting(None, v.text, "FILE", "Write the master's pid here.", short="-p", fixed=True)
+    user: str | None = _setting(None, v.text, "NAME", "Run workers as this user.", short="-u", fixed=True)
+    group: str | None = _setting(None, v.text, "NAME", "Run workers in this group.", short="-g", fixed=True)
 # fmt: on
 
 

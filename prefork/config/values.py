@@ -3,6 +3,7 @@
 import difflib
 import ipaddress
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 
@@ -20,6 +21,8 @@ def suggestion(word: str, known: Iterable[str], form: str = "{}", cutoff: float 
 
 
 def text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError("expected a single piece of text.")
     return str(value).strip()
@@ -32,14 +35,25 @@ def switch(value: object) -> bool:
         raise ValueError("expected true or false.") from None
 
 
-def choice(*options: str) -> Callable[[object], str]:
+def choice(*options: str, synonyms: Mapping[str, str] = {}) -> Callable[[object], str]:
     def read(value: object) -> str:
         word = str(value).strip().lower()
+        word = synonyms.get(word, word)
         if word not in options:
             raise ValueError(f"expected one of {', '.join(options)}.{suggestion(word, options)}")
         return word
 
     return read
+
+
+_LEVELS = {
+    "10": "debug",
+    "20": "info",
+    "30": "warning",
+    "40": "error",
+    "50": "critical",
+}  # as `logging` has them
+log_level = choice(*_LEVELS.values(), synonyms=_LEVELS | {"trace": "debug", "warn": "warning"})
 
 
 def count(low: int, high: int) -> Callable[[object], int]:
@@ -65,6 +79,11 @@ def workers(value: object) -> int | None:
         return count(1, MAX_WORKERS)(value)
     except ValueError:
         raise ValueError(f"expected 'auto' or a whole number from 1 to {MAX_WORKERS}.") from None
+
+
+def surge(value: object) -> int | None:
+    """A number of extra processes; None leaves it to the memory that is free."""
+    return None if str(value).strip().lower() == "auto" else count(0, MAX_WORKERS)(value)
 
 
 def _quantity(value: object, units: Mapping[str, float], wanted: str) -> float:
@@ -99,7 +118,7 @@ def memory(value: object) -> int:
 
 def address(value: object) -> str:
     """An address to listen on, as `HOST:PORT`, `[HOST]:PORT`, `unix:PATH` or `fd:N`."""
-    word = text(value)
+    word = text(value).removeprefix("tcp://")
     if re.fullmatch(r"unix:.+", word):
         return word
     if match := re.fullmatch(r"fd:(?://)?(\d{1,7})", word):
@@ -108,6 +127,25 @@ def address(value: object) -> str:
     if not match or int(match[3]) > 65535:
         raise ValueError("expected HOST:PORT, [::1]:PORT, unix:PATH or fd:N, with a port up to 65535.")
     return f"{match[1] or ('0.0.0.0' if match[2] else '127.0.0.1')}:{int(match[3])}"
+
+
+def host(value: object) -> str:
+    """A name or an IP address, as it stands before the port in an `address`."""
+    word = text(value)
+    if re.fullmatch(r"\[?(?:[\w.]*:){2,}[\w.%]*\]?", word):
+        return f"[{word.strip('[]')}]"
+    if not re.fullmatch(r"[\w.-]*", word):
+        raise ValueError("expected a name or an IP address with no port, such as localhost, 0.0.0.0 or ::1.")
+    return word or "0.0.0.0"
+
+
+def file_mode(value: object) -> int:
+    """Octal digits. TOML and Python turn 0o660 into 432, which as digits would shut out the owner."""
+    if isinstance(value, int) and 0o600 <= value <= 0o777:
+        return value
+    if not (match := re.fullmatch(r"(?:0o?)?([0-7]{3})", text(value))):
+        raise ValueError("expected three octal digits, such as 660.")
+    return int(match[1], 8)
 
 
 def network(value: object) -> str:

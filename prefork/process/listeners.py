@@ -5,6 +5,7 @@ import os
 import socket
 import stat
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from prefork.errors import PreforkError
 from prefork.process import system
@@ -14,9 +15,11 @@ _BACKLOG = 65535  # the kernel lowers this to its own maximum
 
 @dataclass
 class Listener:
+    """A listening socket. Closing it removes the socket file, if that is of our own making."""
+
     sock: socket.socket
     address: str  # with the real port
-    path: str | None = None  # a socket file of our own making
+    path: str | None = None
 
     def url(self, tls: bool = False) -> str:
         return self.address if self.address.startswith("unix:") else f"http{'s' * tls}://{self.address}"
@@ -36,8 +39,19 @@ class Listener:
             self.path = None
 
 
-def listen(address: str, flag: str = "--bind", mode: int | None = None) -> Listener:
-    """Listen on an address as `config.values.address` spells it. `mode` is for a socket file."""
+class Access(NamedTuple):
+    """Who may connect to a socket file. By default, as with a port, anyone who can reach it."""
+
+    mode: int = 0o666
+    uid: int = -1  # as for chown(2), -1 leaves it alone
+    gid: int = -1
+
+
+ANYONE, ONLY_US = Access(), Access(0o600)
+
+
+def listen(address: str, flag: str = "--bind", access: Access = ANYONE) -> Listener:
+    """Listen on an address as `config.values.address` spells it. An error names `flag`."""
     kind, _, rest = address.partition(":")
     try:
         if kind == "fd":
@@ -45,7 +59,7 @@ def listen(address: str, flag: str = "--bind", mode: int | None = None) -> Liste
         elif address.startswith("unix:\0"):
             sock = socket.create_server(rest, family=socket.AF_UNIX)
         elif kind == "unix":
-            sock = _bind_unix(rest, mode)
+            sock = _bind_unix(rest, access)
         else:
             sock = _bind_tcp(address)
         sock.listen(_BACKLOG)
@@ -76,7 +90,7 @@ def _bind_tcp(address: str) -> socket.socket:
     return socket.create_server(where, family=family)
 
 
-def _bind_unix(path: str, mode: int | None) -> socket.socket:
+def _bind_unix(path: str, access: Access) -> socket.socket:
     if os.path.lexists(path):
         if not stat.S_ISSOCK(os.lstat(path).st_mode):
             raise OSError(errno.EEXIST, "A file that is not a socket is in the way")
@@ -87,8 +101,8 @@ def _bind_unix(path: str, mode: int | None) -> socket.socket:
     sock = socket.socket(socket.AF_UNIX)
     try:
         sock.bind(path)
-        # Nobody can connect before listen(). By default, as with a port, the directory alone limits who may.
-        os.chmod(path, 0o666 if mode is None else mode)
+        os.chmod(path, access.mode)  # Nobody can connect before listen().
+        os.chown(path, access.uid, access.gid, follow_symlinks=False)
     except OSError:
         sock.close()
         raise

@@ -144,13 +144,13 @@ class Identity:
                 gid = int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
             except KeyError:
                 raise PreforkError(f"There is no group '{group}' (--group).") from None
-        if (uid, gid) != (os.getuid(), os.getgid()) and os.geteuid() != 0:
+        if os.geteuid() != 0 and not (uid == os.getuid() and gid in (os.getgid(), *os.getgroups())):
             raise PreforkError("Only root can run workers as another user or group. Drop --user and --group.")
         return cls(uid, gid, account)
 
     def assume(self) -> None:
-        if (self.uid, self.gid) == (os.getuid(), os.getgid()):
-            return
+        if (self.uid, self.gid) == (os.getuid(), os.getgid()) or os.geteuid() != 0:
+            return  # Anyone but root can name only a group that they are in already.
         if account := self.account:
             os.initgroups(account.pw_name, self.gid)
             os.environ.update(HOME=account.pw_dir, USER=account.pw_name, LOGNAME=account.pw_name)

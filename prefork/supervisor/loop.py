@@ -2,13 +2,18 @@
 
 Everything else in the master listens, with `on`:
 
-    fork(child)        its `order` and `fds` can still be added to       started()
-    online(child)      it has a pid                                      reloading(release)
-    ready(child)       it has been told to begin                         reloaded(release, failure or None)
-    draining(child)                                                      stopping()
-    op:NAME(child, message)    a message that the loop does not know     stopped()
+    fork(child)        its `order` and `fds` can still be added to
+    online(child)      it has a pid
+    ready(child)       it has been told to begin
+    draining(child)
+    op:NAME(child, message)    a message that the loop does not know
     disconnect(child)  its channel has closed; always before its exit
     exit(child, status)        its scoreboard can still be read
+
+    started()
+    rereading()        a reload has begun; reloading(release) and reloaded(release, failure or None) follow
+    stop-requested()   the server serves as usual until stopping(), and stopped() is the last event of all
+    waiting(news)      a reload or a stop is taking a while
 """
 
 import itertools
@@ -21,7 +26,7 @@ from typing import Any
 
 from prefork.config import Settings
 from prefork.config.settings import flag
-from prefork.config.sources import merge_reread
+from prefork.config.sources import Configuration, merge_reread
 from prefork.errors import PreforkError
 from prefork.log import logger
 from prefork.process import descriptors
@@ -29,6 +34,7 @@ from prefork.process.channel import Message
 from prefork.process.reactor import Reactor
 from prefork.process.scoreboard import BUSY_SINCE
 from prefork.process.system import ExitStatus
+from prefork.supervisor import errand, headroom
 from prefork.supervisor import records as r
 from prefork.supervisor.children import Child
 from prefork.supervisor.policy import Policy
@@ -39,16 +45,24 @@ _LONGEST_SLEEP = 1.0
 _SUSPENDED = 1.0  # a turn that is this much late means that the master itself was not running
 _LAST_START = 5.0  # how long a stop waits for a worker, if requests are waiting and there is none
 _RECHECK = 0.02
+_SUPERSEDED = "The files have changed again."
 
 Plan = Callable[[Settings], dict[str, r.Pool]]
 
 
 class Supervisor:
-    """Only `reactor.call_from_thread` may be used from another thread. `reread` gives a reload its settings."""
+    """Runs the policy against real processes. Only `reactor.call_from_thread` may be used from another thread.
 
-    def __init__(self, settings: Settings, plan: Plan, reread: Callable[[], Settings], place: Place) -> None:
+    `plan` says which pools some settings call for. A reload calls it and `reread` on a thread.
+    """
+
+    def __init__(
+        self, first: Configuration, plan: Plan, reread: Callable[[], Configuration], place: Place
+    ) -> None:
         self.reactor = Reactor()
-        self.policy = Policy(r.Release(1, settings, plan(settings)))
+        self.policy = Policy(
+            r.Release(1, first.settings, plan(first.settings), first.variables), headroom.for_worker
+        )
         self.children: dict[int, Child] = {}
         self.templates: dict[r.Release, Template] = {}
         self.place = place
@@ -56,19 +70,20 @@ class Supervisor:
         self.descriptor_limit = descriptors.raise_limit()
         self.resumed_at = 0.0  # when the master last found that it had been suspended
         self.stop_requested = False
+        self.stop_delayed_by = ""  # what a stop that has been requested is waiting for before it begins
         self.reloads = 0  # begun so far
+        self.rereading = False  # the first part of a reload, before the policy hears of it
         # A graceful stop begins when this calls its argument. Until then the server serves as usual.
         self.before_stop: Callable[[Callable[[], object]], object] = lambda proceed: proceed()
-        self.stranded: list[
-            Callable[[], bool]
-        ] = []  # each says whether work is waiting with no worker to do it
+        # Each says whether work is waiting with no worker to do it.
+        self.stranded: list[Callable[[], bool]] = []
         self._plan = plan
         self._reread = reread
         self._release_ids = itertools.count(2)
         self._reload_wanted = False
         self._failure: str | None = None
         self._listeners: dict[str, list[Callable[..., object]]] = defaultdict(list)
-        self._add_template(self.policy.current)
+        self._add_template(self.policy.current, place.resolved(first.settings.chdir))
 
     @property
     def settings(self) -> Settings:
@@ -77,6 +92,10 @@ class Supervisor:
     @property
     def main_pool(self) -> str:
         return next(iter(self.policy.current.pools))
+
+    @property
+    def reloading(self) -> bool:
+        return self.rereading or self.policy.reloading
 
     def on(self, event: str, listener: Callable[..., object]) -> None:
         self._listeners[event].append(listener)
@@ -87,9 +106,14 @@ class Supervisor:
 
     # Requests. For the rest, call the policy: the loop steps it after whatever changed it.
 
-    def reload(self) -> None:
-        """Any that arrive during a reload, or before the first start is complete, become one that runs after it."""
+    def reload(self, supersede: bool = False) -> None:
+        """Any that arrive during a reload, or before the first start is complete, become one that runs after it.
+
+        With `supersede`, the reload that is under way is given up: its code may never finish loading.
+        """
         self._reload_wanted = True
+        if supersede:
+            self.policy.abandon_reload(monotonic(), _SUPERSEDED)
 
     def scale(self, size: int, pool: str | None = None) -> None:
         pool = pool or self.main_pool
@@ -107,9 +131,12 @@ class Supervisor:
         if at_once:
             self._begin_stop(at_once)
         elif first:
+            self.emit("stop-requested")
+            self.stop_delayed_by = "the registry to withdraw this server"
             self.before_stop(self._stop_after_delay)
 
     def _stop_after_delay(self) -> None:
+        self.stop_delayed_by = ""
         if self.settings.drain_delay and self.policy.started:
             logger.info("Stopping in %gs (--drain-delay).", self.settings.drain_delay)
             self.reactor.call_later(self.settings.drain_delay, self._stop_when_staffed)
@@ -120,11 +147,13 @@ class Supervisor:
         """A stop kills the workers that are starting, so first let one start if only it could serve what waits."""
         deadline = deadline or monotonic() + min(_LAST_START, self.settings.graceful_timeout)
         if self.policy.started and monotonic() < deadline and any(each() for each in self.stranded):
+            self.stop_delayed_by = "a worker to start, and answer the requests that have arrived"
             self.reactor.call_later(_RECHECK, partial(self._stop_when_staffed, deadline))
         else:
             self._begin_stop()
 
     def _begin_stop(self, at_once: bool = False) -> None:
+        self.stop_delayed_by = ""
         if at_once or not self.policy.stopping:
             logger.info("Stopping at once." if at_once else "Stopping.")
         if not self.policy.stopping:
@@ -169,7 +198,7 @@ class Supervisor:
 
     def _can_reload(self) -> bool:
         policy = self.policy
-        return self._reload_wanted and policy.started and not (policy.reloading or self.stop_requested)
+        return self._reload_wanted and policy.started and not (self.reloading or self.stop_requested)
 
     def _reconcile(self) -> None:
         while not self.policy.done:
@@ -182,26 +211,56 @@ class Supervisor:
             if not actions and seen == self.policy.changes:
                 return
 
+    # Reloading
+
     def _begin_reload(self) -> None:
-        self._reload_wanted = False
+        self._reload_wanted, self.rereading = False, True
         self.reloads += 1
+        self.emit("rereading")
         release = r.Release(next(self._release_ids), self.settings, self.policy.current.pools)
-        try:
-            release.settings, stuck = merge_reread(self.settings, self._reread())
-            release.pools = self._plan(release.settings)
-            self._add_template(release)
-        except PreforkError as error:
-            self.emit("reloading", release)
-            return self._perform(r.Reloaded(release, str(error)))
+        limit = self.settings.boot_timeout
+        late = f"The settings could not be read in {limit:g}s (--boot-timeout)."
+        errand.run(
+            self.reactor, partial(self._prepare, release), partial(self._on_prepared, release), limit, late
+        )
+
+    def _prepare(self, blank: r.Release) -> tuple[r.Release, Place]:
+        """Everything that reads the disk. It runs on a thread, and so changes nothing."""
+        reread = self._reread()
+        settings, stuck = merge_reread(blank.settings, reread.settings)
+        release = r.Release(blank.id, settings, self._plan(settings), reread.variables)
+        release.needs_restart = [flag(name) for name in stuck]
+        return release, self.place.resolved(settings.chdir)
+
+    def _on_prepared(self, blank: r.Release, outcome: tuple[r.Release, Place] | Exception) -> None:
+        self.rereading = False
+        if isinstance(outcome, Exception):
+            return self._refuse_reload(blank, str(outcome))
+        release, place = outcome
+        if obstacle := self._obstacle_to(release):
+            return self._refuse_reload(release, obstacle)
         logger.info("Reloading.")
-        if stuck:
-            release.needs_restart = [flag(name) for name in stuck]
+        if release.needs_restart:
             logger.warning("Only a restart can change %s.", ", ".join(release.needs_restart))
+        self._add_template(release, place)
         self.policy.reload(release)
         self.emit("reloading", release)
 
-    def _add_template(self, release: r.Release) -> None:
-        place = self.place.resolved(release.settings.chdir)
+    def _obstacle_to(self, release: r.Release) -> str | None:
+        if self.policy.stopping:
+            return "The server is stopping."
+        running = self.templates[self.policy.current].process
+        if running and release.settings.preload and release.settings.max_surge is None:
+            return headroom.lacking_for_template(running.pid)
+        return None
+
+    def _refuse_reload(self, release: r.Release, cause: str) -> None:
+        self.emit("reloading", release)
+        self._perform(r.Reloaded(release, cause))
+
+    # Actions
+
+    def _add_template(self, release: r.Release, place: Place) -> None:
         self.templates[release] = Template(self.reactor, release, place, self.program)
 
     def _perform(self, action: r.Action) -> None:
@@ -223,10 +282,15 @@ class Supervisor:
                 child.kill()
             case r.Lost(worker, status, delay):
                 _log_loss(worker, status, delay)
+            case r.MakingRoom(worker):
+                limit = "--max-surge leaves" if self.settings.max_surge is not None else "Memory has"
+                logger.info("%s no room for another worker, so %s goes first.", limit, worker.name)
             case r.Started():
                 self.emit("started")
             case r.Reloaded(release, failure):
-                if failure:
+                if failure == _SUPERSEDED:
+                    logger.debug("%s", failure)
+                elif failure:
                     logger.error("The reload failed, and the old release goes on serving. %s", failure)
                 else:
                     logger.info("Reloaded.")

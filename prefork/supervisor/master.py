@@ -8,11 +8,12 @@ from dataclasses import replace
 from prefork import log
 from prefork.config import Settings, sources
 from prefork.config.settings import flag
+from prefork.config.sources import Configuration
 from prefork.errors import PreforkError
 from prefork.log import logger
 from prefork.process import rendezvous, system
 from prefork.process.cpus import usable_cpus
-from prefork.process.listeners import Listener, listen
+from prefork.process.listeners import ONLY_US, Access, Listener, listen
 from prefork.supervisor import exit_hooks, signals
 from prefork.supervisor.integrations import pid_file
 from prefork.supervisor.integrations.systemd import Systemd
@@ -24,6 +25,7 @@ from prefork.supervisor.reporting.control import Control
 from prefork.supervisor.reporting.meter import Meter
 from prefork.supervisor.reporting.totals import Totals
 from prefork.supervisor.reporting.view import View
+from prefork.supervisor.reporting.waits import Waits
 from prefork.supervisor.templates import Place
 from prefork.supervisor.watchdog import Watchdog
 
@@ -42,12 +44,15 @@ class Master:
         self._systemd = Systemd()
         environ = dict(os.environ)
 
-        def read() -> Settings:
-            return self._systemd.with_sockets(sources.load(given, environ, place.directory, spell, command))
+        def read() -> Configuration:
+            settings, variables, remarks = sources.read(given, environ, place.directory, spell, command)
+            return Configuration(self._systemd.with_sockets(settings), variables, remarks)
 
+        first = read()
+        self.remarks = first.remarks  # for the log, once there is one
         self.command = command
         self.restart = restart
-        self.supervisor = supervisor = Supervisor(read(), self._plan, read, place)
+        self.supervisor = supervisor = Supervisor(first, self._plan, read, place)
         self.view = View(command, supervisor, Totals(supervisor), Meter(supervisor))
         self.post = Post(supervisor)
         self._resources = ExitStack()
@@ -60,7 +65,9 @@ class Master:
             pools.append(Pool("http", "prefork.worker.proxy", None, size))
         elif not settings.app:
             example = "app:queue" if self.command == "work" else "app:handler"
-            raise PreforkError(f"Say what to run, as in: prefork {self.command} {example}")
+            raise PreforkError(
+                "\n".join([f"Say what to run, as in: prefork {self.command} {example}", *self.remarks])
+            )
         elif self.command == "serve":
             pools.append(Pool("http", "prefork.worker.http", settings.app, size))
         elif self.command == "run":
@@ -90,15 +97,21 @@ class Master:
     def _set_up(self, supervisor: Supervisor, settings: Settings) -> None:
         view = self.view
         log.configure("master", settings.log_format, settings.log_level)
-        system.Identity.look_up(settings.user, settings.group)
+        for remark in self.remarks:
+            logger.warning("%s", remark)
+        identity = system.Identity.look_up(settings.user, settings.group)
+        access = Access(settings.socket_mode)
+        if settings.user or settings.group:
+            access = Access(settings.socket_mode, identity.uid, identity.gid)
         signals.attach(supervisor)
         if settings.pid:
             self._resources.enter_context(pid_file.written(settings.pid))
         if self.command in ("serve", "proxy"):
-            view.listeners += (self._listen(address, "--bind") for address in settings.bind)
+            view.listeners += (self._listen(address, "--bind", access) for address in settings.bind)
             view.desks[supervisor.main_pool] = Desk(supervisor, supervisor.main_pool, view.listeners)
         Watchdog(supervisor, view.desks)
         exit_hooks.attach(supervisor)
+        Waits(view)
         Control(view, self._control_listeners(settings))
         if self.command == "proxy":
             from prefork.supervisor.integrations import discovery
@@ -112,7 +125,7 @@ class Master:
         if settings.admin:
             from prefork.supervisor.reporting.admin import Admin
 
-            view.admin_listener = self._listen(settings.admin, "--admin")
+            view.admin_listener = self._listen(settings.admin, "--admin", access)
             Admin(view, view.admin_listener)
             logger.info("The admin address is %s", view.admin_listener.url())
         if self._runs_jobs(settings) or settings.admin:
@@ -125,8 +138,8 @@ class Master:
             autoreload.attach(supervisor)
         self._systemd.attach(supervisor)
 
-    def _listen(self, address: str, flag: str, mode: int | None = None) -> Listener:
-        listener = listen(address, flag, mode)
+    def _listen(self, address: str, flag: str, access: Access) -> Listener:
+        listener = listen(address, flag, access)
         self._resources.callback(listener.close)
         return listener
 
@@ -136,7 +149,7 @@ class Master:
         directories = (directory, os.path.join(directory, settings.chdir or ""))
         if address := rendezvous.new_address(directories, spare=bool(settings.control)):
             addresses.append(address)
-        return [self._listen(f"unix:{address}", "--control", 0o600) for address in addresses]
+        return [self._listen(f"unix:{address}", "--control", ONLY_US) for address in addresses]
 
     def _announce(self) -> None:
         supervisor, settings = self.supervisor, self.supervisor.settings
@@ -145,6 +158,8 @@ class Master:
             supervisor.policy.current.pools[supervisor.main_pool].label,
         )
         why = "as configured" if settings.workers else usable_cpus()[1]
+        if settings.reload and size == 1:
+            why = "for --reload"
         workers = f"{size} {label}{'s' * (size != 1)} ({why}); the master's pid is {os.getpid()}"
         urls = ", ".join(self.view.urls)
         logger.info("%s with %s.", f"Listening on {urls}" if urls else "Running", workers)

@@ -6,20 +6,24 @@ Events and requests only change the state. `step` then compares what is with wha
 - A worker that is of the wrong release, or due for recycling, is replaced: one at a time, replacement first.
 - A reload makes a new release the *candidate*, which becomes current once it fills every slot. If any part of it
   fails it is dropped, and its workers are then simply of the wrong release. That is the rollback.
+- A pool outgrows its size only as far as --max-surge, or else memory, allows. A replacement that has no room waits
+  for a draining worker to exit. If none is draining, the order is reversed: the old worker goes first.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Concatenate, ParamSpec, TypeVar
 
 from prefork.process.system import ExitStatus
+from prefork.supervisor import backoff
 from prefork.supervisor.records import (
     Action,
     Drain,
     Exit,
     Kill,
     Lost,
+    MakingRoom,
     Phase,
     Release,
     Reloaded,
@@ -31,19 +35,15 @@ from prefork.supervisor.records import (
     WorkerRecord,
 )
 
-STABLE = 1.0  # a worker that crashes after living this long is not in a crash loop
-FREE_CRASHES = 3  # in a row, before any delay
 LEAST_AUXILIARY_DRAIN = 3.0  # the keeper must settle the jobs of the workers that have just been killed
-FIRST_DELAY = 0.1
-LONGEST_BOOT_DELAY = 5.0
-LONGEST_CRASH_DELAY = 1.0  # it could start, so the crashes may be the work of a few requests
-
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
 def _change(method: "Callable[Concatenate[Policy, _P], _R]") -> "Callable[Concatenate[Policy, _P], _R]":
+    """Marks an event or a request: something after which `step` may have more to say."""
+
     def counted(self: "Policy", /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         self.changes += 1
         return method(self, *args, **kwargs)
@@ -51,8 +51,14 @@ def _change(method: "Callable[Concatenate[Policy, _P], _R]") -> "Callable[Concat
     return counted
 
 
+# Whether memory has room for another worker of this pool, beside these.
+Headroom = Callable[[str, Collection[WorkerRecord]], bool]
+
+
 class Policy:
-    def __init__(self, release: Release) -> None:
+    """The slots, workers and releases that there are, and what must happen next. It does none of it."""
+
+    def __init__(self, release: Release, headroom: Headroom) -> None:
         self.current = release
         self.candidate: Release | None = None
         self.releases = [release]
@@ -60,7 +66,9 @@ class Policy:
         self.workers: dict[int, WorkerRecord] = {}
         self.started = self.stopping = self.done = False
         self.changes = 0  # events and requests so far; while it stands still, `step` has nothing new to say
-        self._hold = False
+        self.full_pools: set[str] = set()  # those in which the last step found no room for a worker
+        self._headroom = headroom
+        self._hold = False  # see `keep_up`
         self._stepped = -math.inf  # when
         self._failure: str | None = None
         self._rollback: Reloaded | None = None  # a failed reload, to be reported once it has been undone
@@ -83,6 +91,11 @@ class Policy:
         assert self.started and not self.reloading and not self.stopping
         self.candidate = release
         self.releases.append(release)
+
+    @_change
+    def abandon_reload(self, now: float, cause: str) -> None:
+        if self.candidate:
+            self._on_release_failed(self.candidate, now, cause)
 
     @_change
     def add_slot(self, pool: str, env: dict[str, str] | None = None, first_id: int | None = None) -> Slot:
@@ -161,8 +174,7 @@ class Policy:
     def on_template_exit(self, release: Release, now: float, cause: str) -> None:
         booting, release.phase, release.deadline = release.phase is Phase.STARTING, None, math.inf
         if booting:
-            release.failures += 1
-            release.not_before = now + _delay(release.failures, LONGEST_BOOT_DELAY)
+            backoff.after_failed_start(release, now)
         if booting or release is self.candidate:
             self._on_release_failed(release, now, cause)
 
@@ -191,7 +203,7 @@ class Policy:
                 self._on_release_failed(worker.release, now, _obituary(worker, status))
             if unproven:
                 return  # The failure of the reload, or of the first start, says it all.
-            delay = _back_off(worker, now, blameless)
+            delay = backoff.after_exit(worker, now, blameless)
         if not (restart or any(each.slot is slot and each.live for each in self.workers.values())):
             self._close(slot)
         self._actions.append(Lost(worker, status, delay if slot in self.slots else None))
@@ -281,31 +293,66 @@ class Policy:
             self._rollback = None
 
     def _fill_and_replace(self, now: float) -> None:
-        target = self.candidate or self.current
-        occupants: dict[Slot, list[WorkerRecord]] = {slot: [] for slot in self.slots}
-        for worker in self.workers.values():
-            # One that has been killed for being slow to start keeps its place until its exit is judged.
-            if worker.slot in occupants and (worker.live or not (worker.was_ready or worker.deliberate)):
-                occupants[worker.slot].append(worker)
-        busy = any(
+        target, occupants = self.candidate or self.current, self._occupants()
+        replacing = any(
             not worker.was_ready and worker.release is target and (self.candidate or len(workers) > 1)
             for workers in occupants.values()
             for worker in workers
         )
         if not self.started or self.candidate:
             self._has_template(target, now)
+        self.full_pools.clear()
         # The empty slots come first: the reload may be the cure for whatever emptied them.
-        for slot in sorted(occupants, key=lambda each: len(occupants[each])):
-            workers = occupants[slot]
-            outdated = all(worker.release is not target for worker in workers)
-            worn = not self.candidate and all(worker.cause for worker in workers)
-            due = slot.not_before <= now
-            replace = (outdated or worn) and (self.candidate or (workers and due))
-            if replace and not busy and self._has_template(target, now):
-                busy = True
-                self._spawn(slot, target, now)
-            elif not workers and due and self._has_template(self.current, now):
+        for slot, workers in sorted(occupants.items(), key=lambda each: len(each[1])):
+            vacant = not workers and slot.not_before <= now
+            if (
+                not replacing
+                and self._wants_replacement(slot, workers, now)
+                and self._has_template(target, now)
+            ):
+                replacing = self._replace(slot, workers, target, now)
+            elif vacant and self._has_template(self.current, now) and self._has_room(slot.pool):
                 self._spawn(slot, self.current, now)
+
+    def _replace(self, slot: Slot, workers: list[WorkerRecord], release: Release, now: float) -> bool:
+        """Begin to, unless room must first be waited for."""
+        if self._has_room(slot.pool):
+            self._spawn(slot, release, now)
+        elif workers and all(each.phase is Phase.READY for each in self._workers_of(slot.pool)):
+            self._actions.append(MakingRoom(workers[0]))  # No exit is coming that would make any.
+            self._dismiss(workers[0], now, "reload")
+        else:
+            return False
+        return True
+
+    def _occupants(self) -> dict[Slot, list[WorkerRecord]]:
+        occupants: dict[Slot, list[WorkerRecord]] = {slot: [] for slot in self.slots}
+        for worker in self.workers.values():
+            # One that has been killed for being slow to start keeps its place until its exit is judged.
+            if worker.slot in occupants and (worker.live or not (worker.was_ready or worker.deliberate)):
+                occupants[worker.slot].append(worker)
+        return occupants
+
+    def _wants_replacement(self, slot: Slot, workers: list[WorkerRecord], now: float) -> bool:
+        if self.candidate:
+            return all(worker.release is not self.candidate for worker in workers)
+        outdated = all(worker.release is not self.current for worker in workers)
+        worn = all(worker.cause for worker in workers)
+        return bool(workers) and slot.not_before <= now and (outdated or worn)
+
+    def _workers_of(self, pool: str) -> list[WorkerRecord]:
+        return [worker for worker in self.workers.values() if worker.slot.pool == pool]
+
+    def _has_room(self, pool: str) -> bool:
+        """Every process counts, even one that is dying. A pool may always grow to its own size."""
+        surge = len(self._workers_of(pool)) + 1 - self.size(pool)
+        limit = (self.candidate or self.current).settings.max_surge
+        if surge <= (limit or 0):
+            return True
+        if limit is None and pool not in self.full_pools and self._headroom(pool, self.workers.values()):
+            return True
+        self.full_pools.add(pool)
+        return False
 
     def _has_template(self, release: Release, now: float) -> bool:
         if release.phase is None and release.not_before <= now:
@@ -368,20 +415,3 @@ def _obituary(worker: WorkerRecord, status: ExitStatus) -> str:
     when = "" if worker.was_ready else " while starting"
     cause = worker.complaint or f"{worker.name.capitalize()} {status}{when}."
     return f"{cause}\n{worker.last_words}".rstrip()
-
-
-def _back_off(worker: WorkerRecord, now: float, blameless: bool) -> float:
-    """Count a failure against a worker's slot, and say how long that must now stay empty."""
-    slot = worker.slot
-    if worker.was_ready:
-        slot.failures = 1 if blameless or now - worker.born >= STABLE else slot.failures + 1
-        delay = _delay(slot.failures - FREE_CRASHES, LONGEST_CRASH_DELAY)
-    else:
-        slot.failures += 1
-        delay = _delay(slot.failures, LONGEST_BOOT_DELAY)
-    slot.not_before = now + delay
-    return delay
-
-
-def _delay(failures: int, longest: float) -> float:
-    return min(FIRST_DELAY * 2.0 ** min(failures - 1, 16), longest) if failures > 0 else 0.0

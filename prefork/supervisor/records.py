@@ -24,10 +24,12 @@ class Pool:
 
 
 class Phase(StrEnum):
+    """Where a process is in its life. It only ever moves down this list."""
+
     STARTING = "starting"
     READY = "ready"
-    DRAINING = "draining"
-    DYING = "dying"
+    DRAINING = "draining"  # it finishes the work in hand, and takes no more
+    DYING = "dying"  # it has been sent SIGKILL
 
 
 @dataclass(eq=False)
@@ -37,10 +39,11 @@ class Release:
     id: int
     settings: Settings
     pools: dict[str, Pool]
+    variables: dict[str, str] = field(default_factory=dict)  # from --env-file
     phase: Phase | None = None
-    deadline: float = math.inf
-    failures: int = 0
-    not_before: float = 0.0
+    deadline: float = math.inf  # for its template to load
+    failures: int = 0  # of its template, in a row
+    not_before: float = 0.0  # when its template may be started again
     needs_restart: list[str] = field(default_factory=list)  # flags whose new values it could not take
 
 
@@ -51,18 +54,20 @@ class Slot:
     pool: str
     index: int
     env: dict[str, str] = field(default_factory=dict)
-    reserved_id: int | None = None
-    failures: int = 0
-    not_before: float = 0.0
+    reserved_id: int | None = None  # for its first worker
+    failures: int = 0  # in a row
+    not_before: float = 0.0  # when it may be filled again
 
 
 @dataclass(eq=False)
 class WorkerRecord:
+    """What the master knows of one worker, from the decision to start it until its exit has been judged."""
+
     id: int
     slot: Slot
     release: Release
-    born: float
-    deadline: float
+    born: float  # when it was started, and then when it became ready
+    deadline: float  # for starting or for draining, after which it is killed
     phase: Phase = Phase.STARTING
     was_ready: bool = False
     deliberate: bool = False  # it was told to go, so its exit is no news
@@ -121,6 +126,13 @@ class Lost:
 
 
 @dataclass(frozen=True)
+class MakingRoom:
+    """A worker is draining before its replacement has started, because there is no room for both."""
+
+    worker: WorkerRecord
+
+
+@dataclass(frozen=True)
 class Started:
     pass
 
@@ -136,4 +148,4 @@ class Exit:
     failure: str | None
 
 
-Action = StartTemplate | StopTemplate | Spawn | Drain | Kill | Lost | Started | Reloaded | Exit
+Action = StartTemplate | StopTemplate | Spawn | Drain | Kill | Lost | MakingRoom | Started | Reloaded | Exit

@@ -146,6 +146,6 @@ class Template:
             "settings": asdict(self.release.settings),
             "pools": [(pool.entry, pool.app) for pool in self.release.pools.values()],
             "program": self._program.describe(native_path),
-            "env": {},
+            "env": self.release.variables,
             "inherited": self._inherited,
         }

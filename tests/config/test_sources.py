@@ -28,6 +28,38 @@ def test_port_opens_every_address_unless_a_bind_is_given(tmp_path):
     assert load({"bind": "81"}, {"PORT": "not ours"}, tmp_path).bind == ("127.0.0.1:81",)
 
 
+@pytest.mark.parametrize(
+    "given, environ, file, address",
+    [
+        ({"port": 0}, {}, "", "127.0.0.1:0"),
+        ({"host": "::"}, {}, "", "[::]:8000"),
+        ({"host": "localhost"}, {"PORT": "5000"}, "", "localhost:5000"),
+        ({"port": "81"}, {"PORT": "5000"}, "", "127.0.0.1:81"),
+        ({"port": "81"}, {}, "bind = ['unix:x', '[::1]:80']", "[::1]:81"),
+        ({}, {"PREFORK_PORT": "81"}, "host = '0.0.0.0'", "0.0.0.0:81"),
+        ({"bind": "unix:x"}, {"PREFORK_HOST": "0.0.0.0"}, "port = 80", "unix:x"),
+    ],
+)
+def test_a_host_or_port_replaces_its_part_of_the_address(tmp_path, write, given, environ, file, address):
+    write("prefork.toml", file)
+    assert load(given, environ, tmp_path) == Settings(bind=(address,))
+
+
+@pytest.mark.parametrize("mode", ["660", "'660'", "'0660'", "0o660", "'0o660'"])
+def test_a_mode_is_octal_however_it_is_written(tmp_path, write, mode):
+    write("prefork.toml", f"socket-mode = {mode}")
+    assert load({}, {}, tmp_path).socket_mode == 0o660
+
+
+def test_reload_changes_only_the_defaults(tmp_path, write):
+    developing = load({"reload": True}, {}, tmp_path)
+    assert (developing.workers, developing.timeout) == (1, 0) and developing.graceful_timeout < 2
+    write("prefork.toml", "timeout = 5")
+    told = load({"reload": True}, {"WEB_CONCURRENCY": "3"}, tmp_path)
+    assert (told.workers, told.timeout) == (3, 5)
+    assert load({"reload": True, "workers": "auto"}, {}, tmp_path).workers is None
+
+
 def test_a_flag_can_turn_off_what_the_file_turns_on(tmp_path, write):
     write("prefork.toml", "access-log = true\nthreads = 3")
     assert load({"access_log": False, "threads": None}, {"PREFORK_THREADS": ""}, tmp_path) == Settings(
@@ -55,7 +87,10 @@ def test_a_file_saved_on_windows_is_read(tmp_path):
     "name, content, message",
     [
         ("prefork.toml", b"wokers = 2", r"Unknown key 'wokers' in .*prefork.toml. Did you mean 'workers'\?"),
-        ("prefork.toml", b"port = 80", r"Did you mean 'bind'\?"),
+        ("prefork.toml", b"uds = 'x'", r"Did you mean 'bind'\?"),
+        ("prefork.toml", b"umask = 7", "--socket-mode"),
+        ("prefork.toml", b"bind = 80\nport = 81", "both say where to listen"),
+        ("prefork.toml", "app = \u201ca:b\u201d".encode(), "curly quotes"),
         ("prefork.toml", b"[prefork]\nworkers = 2", r"Unknown table \[prefork\]"),
         ("prefork.toml", b"max_body = 1\nmax-body = 2", "the same setting"),
         ("prefork.toml", b"\ntimeout = 30s", "not valid TOML.*line 2"),

@@ -220,3 +220,10 @@ def test_a_master_with_no_descriptor_to_spare_recovers(serve):
     assert is_gone(worker)
     assert ask_admin(server, "/healthz").status == 200
     assert server.reload()
+
+
+@needs_root
+def test_a_socket_file_has_the_chosen_mode_and_group(serve, tmp_path):
+    serve("sample:wsgi", "--bind", "unix:app.sock", "--socket-mode", "660", "--group", NOBODY)
+    found = (tmp_path / "app.sock").stat()
+    assert (found.st_mode & 0o777, found.st_gid) == (0o660, NOBODY)

@@ -12,6 +12,7 @@ from prefork.supervisor.records import Phase
 from tests.policy.world import BOOT, CLEAN, CRASH, KILLED, World, pool
 
 picks = st.integers(0, 11)
+rooms = st.sampled_from([{}, {}, {"max_surge": 0}, {"max_surge": 1}, {"memory": 1}, {"memory": 4}])
 
 
 def happening(when=lambda _: True, **arguments):
@@ -37,10 +38,12 @@ def any_worker(self):
 class Sequences(RuleBasedStateMachine):
     world = None
 
-    @initialize(size=st.integers(1, 3), restart=st.booleans(), jobs=st.booleans(), started=st.booleans())
-    def begin(self, size, restart, jobs, started):
+    @initialize(
+        size=st.integers(1, 3), restart=st.booleans(), jobs=st.booleans(), started=st.booleans(), room=rooms
+    )
+    def begin(self, size, restart, jobs, started, room):
         others = [pool(1, "job", patient=True, restart=restart), pool(1, "keeper", auxiliary=True)] * jobs
-        self.world = World(pool(size, restart=restart), *others)
+        self.world = World(pool(size, restart=restart), *others, **room)
         self.policy = self.world.policy
         if started:
             self.world.settle()
@@ -93,6 +96,10 @@ class Sequences(RuleBasedStateMachine):
             elif starting := self.world.ids(Phase.STARTING):
                 self.world.ready(starting[-1])
 
+    @happening(lambda self: self.policy.candidate)
+    def abandon_reload(self):
+        self.policy.abandon_reload(self.world.now, "It is superseded.")
+
     def can_reload(self):
         return self.policy.started and not (self.policy.reloading or self.policy.stopping)
 
@@ -130,8 +137,9 @@ class Sequences(RuleBasedStateMachine):
         stopping = policy.stopping
         actions = world.step()
         assert not (stopping and any(isinstance(each, r.Spawn) for each in actions))
-        for worker in serving:  # A step takes a worker from its slot only to stop.
-            assert worker.live or policy.stopping or worker.slot not in policy.slots
+        for worker in serving:  # A step takes a worker from its slot only to stop, or for want of room.
+            made_room = r.MakingRoom(worker) in actions and worker.slot.pool in policy.full_pools
+            assert worker.live or policy.stopping or worker.slot not in policy.slots or made_room
         for action in actions:
             if isinstance(action, r.Reloaded):
                 self.check_outcome(action)
@@ -161,7 +169,8 @@ class Sequences(RuleBasedStateMachine):
         for worker in world.processes.values():
             if worker.phase is Phase.STARTING or (worker.phase is Phase.DRAINING and not worker.pool.patient):
                 assert world.now < world.deadline <= worker.deadline < math.inf
-        if world.deadline == math.inf and not (policy.done or world.ids(Phase.DYING)):
+        behind_a_job = "job" in policy.full_pools and world.ids(Phase.DRAINING)  # which may last any time
+        if world.deadline == math.inf and not (policy.done or world.ids(Phase.DYING) or behind_a_job):
             self.check_at_rest()
 
     def check_at_rest(self):

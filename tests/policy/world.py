@@ -1,6 +1,7 @@
 """The policy's surroundings, with a fake clock and no processes. It checks each action as it performs it."""
 
 import math
+from dataclasses import replace
 
 from prefork.config import Settings
 from prefork.process.system import ExitStatus
@@ -18,10 +19,12 @@ def pool(size, name="http", **traits):
 
 
 class World:
-    def __init__(self, *pools):
+    def __init__(self, *pools, max_surge=None, memory=math.inf):
+        """`memory` is how many workers there is room for."""
+        self.settings, self.memory = replace(SETTINGS, max_surge=max_surge), memory
         self.now = 1000.0
-        self.releases = [r.Release(1, SETTINGS, {each.name: each for each in pools})]
-        self.policy = Policy(self.releases[0])
+        self.releases = [r.Release(1, self.settings, {each.name: each for each in pools})]
+        self.policy = Policy(self.releases[0], lambda _pool, workers: len(workers) < self.memory)
         self.templates = {}  # by release: whether it has loaded
         self.processes = {}  # by id
         self.drained, self.killed = set(), set()
@@ -42,7 +45,7 @@ class World:
 
     def reload(self, *pools):
         pools = {each.name: each for each in pools} or self.policy.current.pools
-        self.releases.append(release := r.Release(len(self.releases) + 1, SETTINGS, pools))
+        self.releases.append(release := r.Release(len(self.releases) + 1, self.settings, pools))
         self.policy.reload(release)
         return release
 
@@ -96,6 +99,13 @@ class World:
                 return self
         raise AssertionError("the policy does not settle")
 
+    def _check_room(self, pool):
+        surge = sum(each.slot.pool == pool for each in self.processes.values()) - self.policy.size(pool)
+        if self.settings.max_surge is not None:
+            assert surge <= self.settings.max_surge
+        else:
+            assert surge <= 0 or len(self.processes) <= self.memory
+
     def _perform(self, action):
         assert not self.actions(r.Exit), "nothing follows Exit"
         match action:
@@ -109,6 +119,7 @@ class World:
                 assert self.templates[worker.release], "only a loaded template can fork"
                 assert worker.id not in {each.worker.id for each in self.actions(r.Spawn)}
                 self.processes[worker.id] = worker
+                self._check_room(worker.slot.pool)
             case r.Drain(worker):
                 self.drained.add(worker.id)
             case r.Kill(worker):

@@ -36,6 +36,7 @@ class Control:
         supervisor.on("ready", self._on_ready)
         supervisor.on("exit", self._on_exit)
         supervisor.on("reloaded", self._on_reloaded)
+        supervisor.on("waiting", self._on_waiting)
         supervisor.on("stopping", self._on_stopping)
         supervisor.on("stopped", self._on_stopped)
 
@@ -148,6 +149,10 @@ class Control:
                 cause = record.complaint or f"It {ending}."
                 _say(link, "failed", f"A new worker could not start. The server will keep trying.\n{cause}")
         self._check_scaling()
+
+    def _on_waiting(self, news: str) -> None:
+        for link in {*self._reloading, *self._stopping}:
+            _say(link, "progress", news)
 
     def _on_stopping(self) -> None:
         for link in {*self._reloading, *self._scaling}:

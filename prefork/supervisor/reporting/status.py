@@ -17,7 +17,7 @@ def state(supervisor: Supervisor) -> str:
     policy = supervisor.policy
     if supervisor.stop_requested or policy.stopping:
         return "stopping"
-    return "starting" if not policy.started else "reloading" if policy.reloading else "running"
+    return "starting" if not policy.started else "reloading" if supervisor.reloading else "running"
 
 
 def why_not_ready(supervisor: Supervisor) -> str | None:
