@@ -1,5 +1,6 @@
 """What several of the HTTP tests need."""
 
+import socket
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,7 +20,8 @@ HANDSHAKE = {
 
 def websocket(server, path="/", **options):
     url = server.url.replace("http", "ws") + path
-    return connect(url, open_timeout=GUARD, proxy=None, max_size=None, **options)
+    sock = socket.create_connection((server.host, server.port))  # so that no proxy is looked for
+    return connect(url, open_timeout=GUARD, sock=sock, max_size=None, **options)
 
 
 def bare_websocket(server, path="/", early=b""):

@@ -104,6 +104,13 @@ def test_a_message_is_answered_before_the_close_frame_behind_it(server):
         assert client.send(early).rest() == b"\x81\x02hi\x88\x02\x03\xe8"
 
 
+def test_a_client_may_close_in_the_middle_of_a_message(server):
+    frames = masked(Opcode.TEXT, b"half", fin=False) + masked(Opcode.CLOSE, b"\x0f\xa3midway")
+    with bare_websocket(server) as client:
+        assert client.send(frames).rest() == b"\x88\x08\x0f\xa3midway"
+    server.wait_log("disconnect 4003 midway")
+
+
 def test_a_frame_sent_with_the_handshake_is_not_lost(server):
     with bare_websocket(server, early=masked(Opcode.TEXT, b"hi")) as client:
         assert client.file.read(4) == b"\x81\x02hi"
@@ -176,3 +183,12 @@ def test_a_client_that_ignores_the_close_frame_does_not_hold_up_a_stop(serve):
     with bare_websocket(server) as client:
         assert server.stop() == 0
         assert client.rest()[2:4] == (1012).to_bytes(2)
+
+
+@pytest.mark.parametrize("fallback", ["", ", permessage-deflate"])
+def test_a_window_that_zlib_lacks_is_declined_and_the_next_offer_taken(server, fallback):
+    offers = {"Sec-WebSocket-Extensions": "permessage-deflate; server_max_window_bits=8" + fallback}
+    with server.connect() as client:
+        response = client.send(request_bytes("/", headers=HANDSHAKE | offers)).begin()
+    chosen = response.headers.get("Sec-WebSocket-Extensions", "")
+    assert (response.status, "=8" in chosen, "deflate" in chosen) == (101, False, bool(fallback))

@@ -270,7 +270,8 @@ def test_a_websocket_works_and_is_closed_politely_when_the_proxy_stops(proxy):
     with serve_websockets(echo, "127.0.0.1", 0, max_size=None) as origin:
         threading.Thread(target=origin.serve_forever, daemon=True).start()
         server = proxy("--route", f"/=127.0.0.1:{origin.socket.getsockname()[1]}")
-        with connect(f"ws://127.0.0.1:{server.port}/", max_size=None, proxy=None) as websocket:
+        sock = socket.create_connection(("127.0.0.1", server.port))
+        with connect(f"ws://127.0.0.1:{server.port}/", max_size=None, sock=sock) as websocket:
             for message in ("text", os.urandom(3 << 20), b""):
                 websocket.send(message)
                 assert websocket.recv(GUARD) == message

@@ -2,19 +2,20 @@
 
 The `websockets` library owns the protocol: the handshake, fragments, compression, control frames and every error.
 It is handed one whole frame at a time, so that no more is inflated than the app has room for. A frame that is a
-whole uncompressed message has nothing to judge but its text, and takes a short cut past the library's parser.
+short, whole and uncompressed message has nothing to judge but its text, and takes a short cut past that parser.
+
+The app's environment decides the library's version, so only its documented API is used.
 """
 
 import codecs
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from struct import Struct
 from typing import Any
 
 from websockets.datastructures import Headers
-from websockets.exceptions import InvalidHandshake
-from websockets.extensions.permessage_deflate import enable_server_permessage_deflate
-from websockets.frames import CloseCode, Frame, Opcode, apply_mask  # type: ignore[attr-defined]
-from websockets.headers import parse_subprotocol
+from websockets.exceptions import NegotiationError
+from websockets.extensions.permessage_deflate import ServerPerMessageDeflateFactory
+from websockets.frames import CloseCode, Frame, Opcode
 from websockets.http11 import Request
 from websockets.protocol import State
 from websockets.server import ServerProtocol
@@ -27,8 +28,22 @@ _TEXT, _BINARY, _CLOSE = 0x81, 0x82, 0x88  # first bytes: final, and not compres
 _MASKED = 0x80
 _SHORT, _MEDIUM, _LONG = Struct("!BB"), Struct("!BBH"), Struct("!BBQ")
 _MAX_REASON = 123
-_DEFLATE = enable_server_permessage_deflate(None)
+_SHORT_CUT = 1536  # From this size the library is quicker, since it unmasks in C.
+_number = int.from_bytes
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class _Deflate(ServerPerMessageDeflateFactory):
+    """zlib cannot compress with an 8-bit window, so such an offer is declined, as RFC 7692, 7.1.2.1 allows."""
+
+    def process_request_params(self, params: Sequence[Any], accepted_extensions: Sequence[Any]) -> Any:
+        if ("server_max_window_bits", "8") in params:
+            raise NegotiationError("server_max_window_bits=8 is not supported")
+        return super().process_request_params(params, accepted_extensions)
+
+
+# A small window and memLevel, since each connection has a compressor of its own.
+_DEFLATE = [_Deflate(server_max_window_bits=12, client_max_window_bits=12, compress_settings={"memLevel": 5})]
 
 
 class Wire:
@@ -39,20 +54,26 @@ class Wire:
     ) -> None:
         if head.method != "GET":
             raise BadMessage(400, "A WebSocket handshake must be a GET.")
+        self.subprotocols: list[str] = []  # those that the client offers
+        offered = self.subprotocols
         self._protocol = ServerProtocol(
-            extensions=_DEFLATE if compression else None, state=State.OPEN, max_size=max_size or None
+            extensions=_DEFLATE if compression else None,
+            select_subprotocol=lambda _protocol, names: offered.extend(names),  # The app chooses, later.
+            state=State.OPEN,
+            max_size=max_size or None,
         )
-        try:
-            headers = Headers(
-                (name.decode(), value.decode("latin-1"))
-                for name, value in head.fields.headers
-                if name.startswith((b"sec-websocket-", b"connection", b"upgrade"))
-            )
-            self._key, self._extensions, _ = self._protocol.process_request(Request("/", headers))
-        except InvalidHandshake as error:
-            raise BadMessage(400, f"The WebSocket handshake is not valid: {error}.") from None
-        offers = headers.get_all("Sec-WebSocket-Protocol")
-        self.subprotocols = [name for offer in offers for name in parse_subprotocol(offer)]
+        headers = Headers(
+            (name.decode(), value.decode("latin-1"))
+            for name, value in head.fields.headers
+            if name.startswith((b"sec-websocket-", b"connection", b"upgrade"))
+        )
+        response = self._protocol.accept(Request("/", headers))
+        if response.status_code != 101:
+            raise BadMessage(400, f"The WebSocket handshake is not valid: {self._protocol.handshake_exc}.")
+        self._key = response.headers["Sec-WebSocket-Accept"]
+        self._extensions = response.headers.get("Sec-WebSocket-Extensions")
+        self.verdict = (int(CloseCode.ABNORMAL_CLOSURE), "")  # the code and reason with which it was closed
+        self._sent_close = False
         self.finished = False  # the client has closed or broken a rule, and nothing more will be read
         self._max_size = max_size or 1 << 63
         self._send_control = send_control
@@ -104,9 +125,9 @@ class Wire:
                 self._data, self._at = b"", 0
             else:
                 break
-            if _TEXT <= kind <= _BINARY and self._fragments is None:
-                payload = data[start:end] if size < 1024 else memoryview(data)[start:end]
-                plain: bytes = apply_mask(payload, data[start - 4 : start])
+            if _TEXT <= kind <= _BINARY and size < _SHORT_CUT and self._fragments is None:
+                mask = (data[start - 4 : start] * (size // 4 + 1))[:size]
+                plain = (_number(data[start:end]) ^ _number(mask)).to_bytes(size)
                 try:
                     return plain if kind == _BINARY else plain.decode()
                 except UnicodeDecodeError:
@@ -116,17 +137,27 @@ class Wire:
         return None
 
     def _parse(self, frame: bytes | bytearray) -> str | bytes | None:
-        if frame[0] == _CLOSE:
-            self._protocol.current_size = None  # Closing in the middle of a message breaks no rule.
+        if frame[0] == _CLOSE and self._fragments is not None:
+            self._forget_fragments()
         self._protocol.receive_data(frame)
         self._flush()
         for event in self._protocol.events_received():
-            if isinstance(event, Frame) and event.opcode <= Opcode.BINARY:
+            assert isinstance(event, Frame)
+            if event.opcode is Opcode.CLOSE:
+                self.verdict = _code_and_reason(bytes(event.data))
+            elif event.opcode <= Opcode.BINARY:
                 try:
                     return self._assemble(event)
                 except UnicodeDecodeError:
                     self._refuse_text()
         return None
+
+    def _forget_fragments(self) -> None:
+        """Closing in the middle of a message breaks no rule, but the library says so. A fresh one does not know."""
+        self._protocol = ServerProtocol(state=State.OPEN)
+        if self._sent_close:
+            self._protocol.send_close()
+            self._protocol.data_to_send()
 
     def _assemble(self, frame: Frame) -> str | bytes | None:
         if self._fragments is None:
@@ -145,12 +176,6 @@ class Wire:
     def _refuse_text(self) -> None:
         self._protocol.fail(CloseCode.INVALID_DATA, "The text is not UTF-8.")
         self._flush()
-
-    @property
-    def verdict(self) -> tuple[int, str]:
-        """The code and reason with which the connection was closed."""
-        close = self._protocol.close_rcvd or self._protocol.close_sent
-        return (int(close.code), close.reason) if close else (int(CloseCode.ABNORMAL_CLOSURE), "")
 
     # Writing
 
@@ -174,7 +199,15 @@ class Wire:
 
     def _flush(self) -> None:
         for data in self._protocol.data_to_send():
-            if data:
-                self._send_control(data)
-            else:
+            if not data:
                 self.finished, self._data = True, b""
+                continue
+            if data[0] == _CLOSE:
+                self._sent_close, self.verdict = True, _code_and_reason(data[_SHORT.size :])
+            self._send_control(data)
+
+
+def _code_and_reason(payload: bytes) -> tuple[int, str]:
+    return _number(payload[:2]) if payload else int(CloseCode.NO_STATUS_RCVD), payload[2:].decode(
+        errors="replace"
+    )
