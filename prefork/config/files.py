@@ -1,6 +1,7 @@
 """Reading the settings file and the env file. An error names the file, and the line if it can."""
 
 import io
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -66,4 +67,5 @@ def read_variables(path: Path, environ: Mapping[str, str]) -> dict[str, str]:
         if binding.key not in environ:
             wanted.append(source)
     variables = dotenv_values(stream=io.StringIO("".join(wanted)))
-    return {name: value for name, value in variables.items() if value is not None}
+    # The environment holds bytes. These are the file's own, even in a locale that is not UTF-8.
+    return {name: os.fsdecode(value.encode()) for name, value in variables.items() if value is not None}
