@@ -1,9 +1,11 @@
 """A pre-fork HTTP server, job runner and proxy. The public names are imported when they are first used."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # Importing `typing` here would delay the template's head start.
 if TYPE_CHECKING:
+    from typing import Any
+
     from prefork.cluster import Address, Cluster, Worker
     from prefork.errors import PreforkError
     from prefork.server.messages import Request, Response
@@ -38,7 +40,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     if name not in _HOMES:
         raise AttributeError(f"module 'prefork' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)

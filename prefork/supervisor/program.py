@@ -9,7 +9,6 @@ from typing import Any
 
 from prefork.process.channel import Message
 
-_OPTIONS_WITH_A_VALUE = ("W", "X")
 _COVERAGE_OPTIONS = (
     "branch",
     "concurrency",
@@ -68,27 +67,6 @@ def _added_to(native_path: list[str]) -> tuple[list[str], list[str]]:
         return [each for each in some if not each or os.path.realpath(each) not in native]
 
     return added(entries[:middle]), added(entries[middle:])
-
-
-def interpreter_options(command: list[str]) -> list[str]:
-    """The options such as -u, -O and -X dev in a command like `sys.orig_argv`, less -i and -x."""
-    options: list[str] = []
-    words = iter(command[1:])
-    for word in words:
-        if word == "--check-hash-based-pycs":
-            options += [word, next(words)]
-            continue
-        if not word.startswith("-") or word in ("-", "--"):
-            break
-        for position, letter in enumerate(word[1:], 2):
-            if letter in "cm":
-                return options
-            if letter in _OPTIONS_WITH_A_VALUE:
-                options += [f"-{letter}", word[position:] or next(words)]
-                break
-            if letter not in "ix":
-                options.append(f"-{letter}")
-    return options
 
 
 def _coverage_options() -> dict[str, Any] | None:

@@ -9,20 +9,14 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 
 from prefork.errors import PreforkError
-from prefork.log import clock
 from prefork.process import descriptors, rendezvous, system
 from prefork.process.channel import PROTOCOL, Link, Message
+from prefork.process.launch import launch, resolve_directory_of
 from prefork.process.reactor import Reactor
-from prefork.supervisor.program import Program, interpreter_options
+from prefork.supervisor.program import Program
 from prefork.supervisor.records import Release
 
-# The app's directory must not shadow our imports. The master's own prefork is the last resort.
-_BOOT = (
-    "import sys; sys.flags.safe_path or sys.path.pop(0); sys.path.append(sys.argv.pop(1)); "
-    "from prefork.worker.template import main; main()"
-)
 _TIME_TO_DIE = 0.25
-_OUR_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
 @dataclass(frozen=True)
@@ -39,7 +33,7 @@ class Place:
         beside = os.path.join(directory, os.path.dirname(sys.argv[0]), os.path.basename(sys.executable))
         relative = os.path.join(directory, sys.orig_argv[0])
         for python in (beside, relative):
-            if _resolve_directory_of(python) == _resolve_directory_of(sys.executable):
+            if resolve_directory_of(python) == resolve_directory_of(sys.executable):
                 return cls(directory, python)
         return cls(directory, sys.executable)
 
@@ -47,12 +41,7 @@ class Place:
         directory = os.path.realpath(os.path.join(self.directory, chdir or ""))
         if not os.path.isdir(directory):
             raise PreforkError(f"There is no directory {directory}{' (--chdir)' * bool(chdir)}.")
-        return Place(directory, _resolve_directory_of(self.python))
-
-
-def _resolve_directory_of(python: str) -> str:
-    """The interpreter itself is a symlink that must stay one, or it would leave its virtualenv."""
-    return os.path.join(os.path.realpath(os.path.dirname(python)), os.path.basename(python))
+        return Place(directory, resolve_directory_of(self.python))
 
 
 class Template:
@@ -72,25 +61,21 @@ class Template:
         if self._sources < 0:
             self._sources = system.anonymous_file("sources")
             fcntl.fcntl(self._sources, fcntl.F_SETFL, os.O_APPEND)
-        with ExitStack() as kept, ExitStack() as handed:
+        with ExitStack() as kept:
             self._dump = system.anonymous_file("dump")
             kept.callback(os.close, self._dump)
             lifeline, writer = os.pipe()
             kept.callback(descriptors.close_all, (lifeline, writer))
-            ours, theirs = descriptors.socket_pair()
-            handed.enter_context(theirs)
+            self._shared = (lifeline, self._sources, self._dump)
+            launched = launch(self.place.python, self.place.directory)
+            self.process = launched.process
             self._link = Link(
-                self._reactor, ours, lambda m: self._on_message(m, on_message), lambda: on_exit(self.stop())
+                self._reactor,
+                launched.sock,
+                lambda message: self._on_message(message, on_message),
+                lambda: on_exit(self.stop()),
             )
             kept.callback(self._link.close)
-            self._inherited = [lifeline, self._sources, self._dump]
-            boot = [self.place.python, *interpreter_options(sys.orig_argv), "-c", _BOOT, _OUR_PARENT]
-            self.process = subprocess.Popen(
-                [*boot, str(theirs.fileno())],
-                cwd=self.place.directory,
-                env=os.environ | clock.for_children() | {"PWD": self.place.directory},
-                pass_fds=[theirs.fileno(), *self._inherited],
-            )
             self._resources = kept.pop_all()
         self._complaint, self._greeted = None, False
         self._link.start()
@@ -138,7 +123,18 @@ class Template:
             self._link.finish()
         else:
             self._greeted = True
-            self.send(self._setup(message["path"]), [])
+            self._send_setup(message["path"])
+
+    def _send_setup(self, native_path: list[str]) -> None:
+        copies: list[int] = []
+        try:
+            copies.extend(map(os.dup, self._shared))
+        except OSError as error:
+            descriptors.close_all(copies)
+            self._complaint = f"Cannot set the template up: {error.strerror}."
+            self._link.finish()
+        else:
+            self.send(self._setup(native_path), copies)
 
     def _setup(self, native_path: list[str]) -> Message:
         return {
@@ -147,5 +143,4 @@ class Template:
             "pools": [(pool.entry, pool.app) for pool in self.release.pools.values()],
             "program": self._program.describe(native_path),
             "env": self.release.variables,
-            "inherited": self._inherited,
         }

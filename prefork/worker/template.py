@@ -37,6 +37,9 @@ def main() -> None:
     sock.set_inheritable(False)
     channel = Channel(sock)
     channel.send({"op": "hello", "protocol": PROTOCOL, "path": sys.path[:-1]})
+    if likely := sys.argv.pop():
+        with suppress(Exception):  # If it is wanted after all, its failure is reported then.
+            importlib.import_module(likely)
     while not (messages := channel.wait_messages()):
         if channel.ended:
             return
@@ -91,9 +94,8 @@ class Template:
         self._hooks: set[int] = set()  # the pids of exit hooks that are running
         self._orders: list[Message] = []  # received, and yet to be carried out
         self._listeners: dict[int, socket.socket] = {}  # by inode
-        self._lifeline, sources, dump = setup["inherited"]
-        for fd in setup["inherited"]:
-            os.set_inheritable(fd, False)
+        self._lifeline, sources, dump = setup["fds"]
+        descriptors.raise_limit()  # The master may have launched us before it raised its own.
         system.arm_lifeline(self._lifeline)
         faulthandler.enable(dump)
         faulthandler.register(system.DUMP_SIGNAL, dump)

@@ -12,7 +12,7 @@ import termios
 import pytest
 
 from prefork.process import exits
-from prefork.supervisor.program import interpreter_options
+from prefork.process.launch import interpreter_options
 from tests.support import APPS, GUARD, PREFORK, is_gone, request_bytes, until
 
 PYTHON = [sys.executable]
