@@ -1,5 +1,6 @@
 """Starting a server in the foreground, from the command line or with `prefork.run`."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,7 +20,7 @@ def run(app: object = None, **settings: Any) -> None:
     main_module.offer(app)
     try:
         if app is not None and not isinstance(app, str):
-            caller = sys._getframe(1).f_globals.get("__name__")
+            caller = inspect.stack(0)[1].frame.f_globals.get("__name__")
             from_script = caller == main_module.NAME and not settings.get("factory")
             app = main_module.NAME if from_script else _name_of(app, caller)
         master_for("serve", {"app": app, **settings}, spell=str).run()
@@ -40,11 +41,13 @@ def master_for(command: str, options: Mapping[str, object], spell: Callable[[str
 
 
 def _name_of(app: object, caller: str | None) -> str:
-    """The name under which a worker can import `app`. The modules that are likeliest to define it come first."""
-    for module in (getattr(app, "__module__", None), *reversed(sys.modules.copy()), caller):
+    """The name under which a worker can import `app`. The module that defines it is the best to name."""
+    # A module takes its place in sys.modules when its import ends, so before those that import from it.
+    imported = [name for name in sys.modules.copy() if name not in (caller, main_module.NAME)]
+    for module in (getattr(app, "__module__", None), *imported, caller, main_module.NAME):
         namespace = getattr(sys.modules.get(module or ""), "__dict__", {})
         for name, value in list(namespace.items()) if "__file__" in namespace else ():
-            if value is app:
+            if value is app and not name.startswith("_"):
                 return f"{module}:{name}"
     raise PreforkError(
         "Workers import the app, and no module has this one at its top level. Name it as 'MODULE:NAME' or "

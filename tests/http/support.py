@@ -21,7 +21,7 @@ HANDSHAKE = {
 def websocket(server, path="/", **options):
     url = server.url.replace("http", "ws") + path
     sock = socket.create_connection((server.host, server.port))  # so that no proxy is looked for
-    return connect(url, open_timeout=GUARD, sock=sock, max_size=None, **options)
+    return connect(url, open_timeout=GUARD, close_timeout=1, sock=sock, max_size=None, **options)
 
 
 def bare_websocket(server, path="/", early=b""):

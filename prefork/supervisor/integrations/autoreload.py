@@ -1,8 +1,10 @@
 """--reload: an ordinary reload whenever the code or the settings change, so a mistake costs no service."""
 
 import os
+import termios
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,10 +14,12 @@ from prefork.config import Settings
 from prefork.config.files import USUAL_NAMES
 from prefork.errors import PreforkError
 from prefork.log import logger
+from prefork.process.system import ExitStatus
 from prefork.supervisor.loop import Supervisor
 
 _NOT_THE_APPS = frozenset({"__pycache__", "node_modules", "site-packages"})
 _TIME_TO_STOP = 0.3
+_STDIN = 0
 
 _Changes = set[tuple[watchfiles.Change, str]]
 
@@ -95,3 +99,19 @@ def attach(supervisor: Supervisor) -> None:
         thread.start()
         supervisor.on("stopped", partial(thread.join, _TIME_TO_STOP))
     logger.info("Watching %s for changes.", ", ".join(map(str, watched.trees)))
+    _mind_terminal(supervisor)
+
+
+def _mind_terminal(supervisor: Supervisor) -> None:
+    """A worker that is killed at a debugger's prompt would leave the terminal without echo."""
+    try:
+        modes = termios.tcgetattr(_STDIN)
+    except termios.error:
+        return
+
+    def restore(_child: object, status: ExitStatus) -> None:
+        with suppress(OSError, termios.error):
+            if status.signal and os.tcgetpgrp(_STDIN) == os.getpgrp():  # In the background it is not ours.
+                termios.tcsetattr(_STDIN, termios.TCSANOW, modes)
+
+    supervisor.on("exit", restore)
