@@ -4,6 +4,7 @@ import atexit
 import sys
 import threading
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 
@@ -49,3 +50,15 @@ def renew_loop(loop: Any) -> None:
             uvloop.loop.libuv_get_loop_t_ptr(loop), None
         )
         ctypes.PyDLL(uvloop.loop.__file__).uv_loop_fork(ctypes.c_void_p(pointer))
+
+
+def frame_of(thread: int) -> FrameType | None:
+    """Where another thread is. This and the next are documented, but as for internal use."""
+    return sys._current_frames().get(thread)
+
+
+def exception_of(thread: int) -> BaseException | None:
+    """The exception that a thread is handling."""
+    handling: Any = sys._current_exceptions().get(thread)
+    found: BaseException | None = handling[1] if isinstance(handling, tuple) else handling  # a triple in 3.11
+    return found

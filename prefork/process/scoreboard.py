@@ -37,6 +37,7 @@ AWAITS = 7  # its requests overlap, so their time is not the lane's
 CUTOFF = 0  # when a draining worker must cut what is left; 0 until it is told to drain
 DOOMED = 1  # SIGTERM means die now, not drain
 FINAL = 2  # the whole server is stopping, so there is nobody to give connections to
+STUCK_SINCE = 3  # a lane that has shown no life since this time has been given up on
 FLOODED = 7  # the id of a worker that this one's messages have filled up, or 0
 
 _LABEL = struct.Struct("240s")

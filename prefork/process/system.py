@@ -19,6 +19,8 @@ _LINUX = sys.platform == "linux"
 
 # Asks a worker to write its threads' stacks. Apps have their own uses for SIGUSR1 and SIGUSR2.
 DUMP_SIGNAL = signal.SIGRTMAX - 1 if hasattr(signal, "SIGRTMAX") else signal.SIGXCPU
+# Asks it to look at its silent lanes; see `worker.hangs`.
+HANG_SIGNAL = signal.SIGRTMAX - 2 if hasattr(signal, "SIGRTMAX") else signal.SIGXFSZ
 SHUTDOWN_ENDS_LISTENING = _LINUX  # Elsewhere only closing every copy of the socket does.
 
 

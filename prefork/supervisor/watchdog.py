@@ -1,4 +1,8 @@
-"""Watching the scoreboards for workers that have hung, or are due for recycling."""
+"""Watching the scoreboards for workers that have hung, or are due for recycling.
+
+A lane that is silent for --timeout has its stack logged and its clients answered with 503, and its worker is
+replaced. The old worker is then asked to interrupt the lane (`worker.hangs`), and is killed only if that fails.
+"""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +11,7 @@ from time import monotonic
 
 from prefork.log import logger
 from prefork.process import system
-from prefork.process.scoreboard import FINISHED, THREAD
+from prefork.process.scoreboard import AWAITS, FINISHED, STUCK_SINCE, THREAD
 from prefork.supervisor.children import Child
 from prefork.supervisor.lending import Desk
 from prefork.supervisor.loop import Supervisor
@@ -18,14 +22,18 @@ _TICK = 0.25
 _QUICK_TICK = 0.02  # while requests are coming, so that --max-requests is not overshot by much
 _MEMORY_INTERVAL = 1.0
 _TIME_TO_DUMP = 0.05
-_WAITING = re.compile(r'\n  File "[^\n]*/prefork/process/reactor\.py", line \d+ in dispatch\n').match
+_TIME_TO_UNWIND = 3.0
+_SUSPICIOUS = 1 / 3  # of --timeout: a loop that is silent for so long is asked whether it is making progress
+_WAITING = re.compile(
+    r'\n  File "[^\n]*/prefork/process/(reactor|poller)\.py", line \d+ in (dispatch|poll)\n'
+).match
 
 
 class Watchdog:
     def __init__(self, supervisor: Supervisor, desks: Mapping[str, Desk]) -> None:
         self._supervisor = supervisor
         self._desks = desks
-        self._hung: dict[int, set[int]] = {}  # lanes, by worker
+        self._hung: dict[int, dict[int, float]] = {}  # by worker and lane: when it was found
         self._ticked = self._weighed = monotonic()
         self._handled, self._quick_until = 0, 0.0
         supervisor.on("exit", lambda child, _status: self._hung.pop(child.id, None))
@@ -77,20 +85,25 @@ class Watchdog:
             self._supervisor.reactor.call_later(_TIME_TO_DUMP, report)
 
     def _check_lanes(self, child: Child, now: float) -> None:
-        timeout = child.record.release.settings.timeout
-        working = {
-            i for i, page in enumerate(child.board.lanes) if page.counts[THREAD] and not page.counts[FINISHED]
-        }
-        known = self._hung.get(child.id, set())
-        hung = [i for i in working - known if timeout and now - child.board.lanes[i].last_alive > timeout]
-        if hung:
-            self._hung[child.id] = known | set(hung)
+        if not (timeout := child.record.release.settings.timeout):
+            return
+        pages = enumerate(child.board.lanes)
+        working = {lane: page for lane, page in pages if page.counts[THREAD] and not page.counts[FINISHED]}
+        silences = {lane: now - page.last_alive for lane, page in working.items()}
+        hung = {lane for lane, silence in silences.items() if silence > timeout}
+        known = {lane: found for lane, found in self._hung.get(child.id, {}).items() if lane in hung}
+        self._hung[child.id] = dict.fromkeys(hung, now) | known
+        if new := sorted(hung - known.keys()):
             child.signal(system.DUMP_SIGNAL)
-            self._supervisor.reactor.call_later(_TIME_TO_DUMP, partial(self._condemn, child, hung))
-        elif known and working <= known and child.record.phase is Phase.DRAINING:
+            self._supervisor.reactor.call_later(
+                _TIME_TO_DUMP, partial(self._condemn, child, new, now - timeout)
+            )
+        elif hung and hung == working.keys() and now - max(known.values()) > _TIME_TO_UNWIND:
             self._supervisor.policy.evict(child.record, now, "timeout", kill=True)
+        elif hung or any(working[i].counts[AWAITS] and silences[i] > _SUSPICIOUS * timeout for i in working):
+            child.signal(system.HANG_SIGNAL)
 
-    def _condemn(self, child: Child, lanes: list[int]) -> None:
+    def _condemn(self, child: Child, lanes: list[int], silent_since: float) -> None:
         """Threads that are not hung get to finish their requests."""
         if child.id not in self._supervisor.children:
             return
@@ -111,8 +124,10 @@ class Watchdog:
                     stack and f" Its stack, innermost first:{stack}",
                 )
             self._desks[record.slot.pool].give_up_on(child, lane)
-        used = sum(bool(page.counts[THREAD]) for page in child.board.lanes)
-        self._supervisor.policy.evict(record, monotonic(), "timeout", kill=len(self._hung[child.id]) == used)
+        self._supervisor.policy.evict(record, monotonic(), "timeout", kill=False)
+        # Only now, or the app's 500 for the interruption could overtake the 503.
+        child.board.orders[STUCK_SINCE] = silent_since
+        child.signal(system.HANG_SIGNAL)
 
     def _check_wear(self, child: Child, now: float, weigh: bool) -> None:
         record, settings = child.record, child.record.release.settings

@@ -12,6 +12,7 @@ from prefork.log import logger
 from prefork.process import system
 from prefork.process.channel import Message
 from prefork.worker import loading, main_module, pinning, runtime
+from prefork.worker.hangs import Hangs
 from prefork.worker.runtime import Runtime
 
 
@@ -51,6 +52,7 @@ def _set_up(settings: Settings, order: Message, fds: dict[str, int]) -> Runtime:
         pinning.install(system.anonymous_file("sources"))
     system.set_title(order["name"])
     running = Runtime(settings, order, fds)
+    Hangs(running.board)
     running.send({"op": "online"})
     return running
 
