@@ -1,22 +1,22 @@
-"""The charts in docs/charts/: a headline for the README, and every ratio of each suite."""
+"""The charts in docs/charts/: a headline for the README, and the goodput curves."""
 
 import math
 import textwrap
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bench import report, results
-from bench.results import Row
+from bench.results import Result, Row
 from bench.tables import cell
 
 DIRECTORY = report.PAGE.parent / "charts"
-HEADLINE = ("wsgi", "asgi", "flask", "fastapi")
-"""The targets whose first rows make the README's chart."""
-_OURS, _THEIRS, _BEHIND = "#1f6feb", "#afb8c1", "#cf222e"
+HEADLINE = {"speed": ("flask", "fastapi", "wsgi", "asgi"), "promises": ("mixed", "kill")}
+"""The measurements whose first rows make the README's chart."""
+_OURS, _THEIRS = "#1f6feb", "#afb8c1"
+_LINES = {"gunicorn": "#1a7f37", "uvicorn": "#8250df", "granian": "#bc4c00"}
 
 # Text stays text and ids are fixed, so the same figures give the same small file.
 matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "prefork", "font.size": 9})
@@ -32,17 +32,24 @@ def _bars(
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
-def _write(figure: Figure, name: str) -> Path:
+def _write(figure: Figure, name: str) -> None:
     DIRECTORY.mkdir(exist_ok=True)
-    path = DIRECTORY / f"{name}.svg"
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
-    return path
+    figure.savefig(DIRECTORY / f"{name}.svg", metadata={"Date": None, "Creator": None})
 
 
-def headline() -> Path | None:
-    rows = [result.rows[0] for result in results.saved("speed", HEADLINE).values() if result.rows]
-    if not rows:
-        return None
+def draw(package: str, taken: Mapping[str, Result]) -> None:
+    """Redraw the chart that shows this suite, if one does."""
+    if package == "overload":
+        _goodput(taken)
+    elif package in HEADLINE:
+        _headline()
+
+
+def _headline() -> None:
+    shown = [results.saved(package, names) for package, names in HEADLINE.items()]
+    rows = [result.rows[0] for taken in shown for result in taken.values() if result.rows]
+    if not (rows and all(shown)):  # one suite's results alone would erase the other's panels
+        return
     figure = Figure((9, 2.2 * math.ceil(len(rows) / 2)), layout="constrained")
     for index, row in enumerate(rows, 1):
         axes = figure.add_subplot(math.ceil(len(rows) / 2), 2, index)
@@ -54,24 +61,28 @@ def headline() -> Path | None:
         axes.set_xlim(0, max(lengths) * 1.2 or 1)
         better = "lower" if row.lower else "higher"
         axes.set_title(f"{textwrap.fill(row.work, 55)}\n{row.unit}, {better} is better", loc="left", size=9)
-    return _write(figure, "headline")
+    _write(figure, "headline")
 
 
-def ratios(name: str, title: str, rows: Sequence[Row]) -> Path | None:
-    drawn = [(row, row.ratio) for row in rows if row.ratio and math.isfinite(row.ratio)]
-    if not drawn:
-        return None
-    figure = Figure((9, 0.6 + 0.19 * len(drawn)), layout="constrained")
-    axes = figure.add_subplot()
-    _bars(
-        axes,
-        [f"{textwrap.shorten(row.work, 64, placeholder='…')}, {row.unit}" for row, _ in drawn],
-        [math.log2(ratio) for _, ratio in drawn],
-        [report.ratio(row) for row, _ in drawn],
-        [_BEHIND if row.met is False else _OURS for row, _ in drawn],
-    )
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.use_sticky_edges = False
-    axes.margins(x=0.15)
-    figure.suptitle(f"{title}: ratios on a log scale, missed targets in red")
-    return _write(figure, name)
+def _goodput(taken: Mapping[str, Result]) -> None:
+    figure = Figure((9, 5), layout="constrained")
+    for index, result in enumerate(taken.values(), 1):
+        if points := [row for row in result.rows if row.x is not None]:
+            _curves(figure.add_subplot(2, 2, index), points)
+    figure.supxlabel("Load, in multiples of capacity", size=9)
+    figure.supylabel("Answered in time, % of capacity", size=9)
+    _write(figure, "overload")
+
+
+def _curves(axes: Axes, points: Sequence[Row]) -> None:
+    loads = [row.x or 0 for row in points]
+    figures = [{**row.peers, **row.beside} for row in points]
+    # The peers' lines often lie on one another, so each has its own marker.
+    for name, marker in zip(figures[0], "sx^", strict=False):
+        shares = [each.get(name, math.nan) for each in figures]
+        axes.plot(loads, shares, label=name, color=_LINES.get(name, _THEIRS), marker=marker, fillstyle="none")
+    axes.plot(loads, [row.ours for row in points], label="prefork", color=_OURS, marker="o", linewidth=2)
+    axes.set(xticks=loads, ylim=(-5, 110))
+    axes.set_title(points[0].work.partition(", ")[2], loc="left", size=9)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="center right")

@@ -1,17 +1,17 @@
 """An HTTP client that never retries and keeps every outcome, for the questions that wrk cannot answer."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
 from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-import httptools
-
 from bench.processes import BenchError
 from bench.rounds import percentile
-from bench.servers import HOST, Server, request
+from bench.servers import HOST, Endpoint, Server, request
+from bench.visitors import Visitors
+from bench.wires import Answer, Http1, Http2, Wire
 
 PATIENCE = 30
 _PAUSE_AFTER_FAILURE = 0.01
@@ -24,6 +24,7 @@ class Reply:
     status: int
     """0 if no whole response came. The body then says why."""
     body: bytes
+    retry_after: bool = False
 
     @property
     def ok(self) -> bool:
@@ -35,81 +36,62 @@ class Reply:
         return int(self.body.split()[-1])
 
 
-class _Wire(asyncio.Protocol):
-    transport: asyncio.Transport
-
-    def __init__(self) -> None:
-        self.pieces: list[bytes] = []
-        self.on_body = self.pieces.append
-        self.parser = httptools.HttpResponseParser(self)
-        self.answer: asyncio.Future[tuple[int, bytes]] | None = None
-        self.fault = ""
-
-    def data_received(self, data: bytes) -> None:
-        try:
-            self.parser.feed_data(data)
-        except httptools.HttpParserError as error:
-            self.fail(f"garbled: {error}")
-
-    def on_message_complete(self) -> None:
-        if self.answer is None or self.answer.done():
-            return self.fail("garbled: a response that nothing asked for")
-        self.answer.set_result((self.parser.get_status_code(), b"".join(self.pieces)))
-        self.pieces.clear()
-        if not self.parser.should_keep_alive():
-            self.transport.close()
-
-    def connection_lost(self, error: Exception | None) -> None:
-        self.fail(repr(error) if error else "closed")
-
-    def fail(self, why: str) -> None:
-        self.fault = self.fault or why
-        self.transport.abort()
-        if self.answer and not self.answer.done():
-            self.answer.set_result((0, self.fault.encode()))
-
-
 class Connection:
-    """One client. It connects again for its next request if the server has closed the last connection."""
+    """It connects again for its next request if the last connection has ended. Over HTTP/2 it can be shared."""
 
-    def __init__(self, port: int) -> None:
-        self.port = port
+    def __init__(self, endpoint: Endpoint, patience: float = PATIENCE) -> None:
+        self.endpoint = endpoint
+        self.patience = patience
         self.reconnects = -1
         self.last_fault = ""
         """What ended the previous connection."""
-        self._wire: _Wire | None = None
+        self._wire: Wire | None = None
+        self._connecting = asyncio.Lock()
 
     async def send(self, data: bytes, began: float | None = None) -> Reply:
         began = began or perf_counter()
-        loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(PATIENCE):
-                if (wire := self._wire) is None or wire.transport.is_closing():
-                    self.last_fault = wire.fault if wire else ""
-                    transport, wire = await loop.create_connection(_Wire, HOST, self.port)
-                    wire.transport, self._wire = transport, wire
-                    self.reconnects += 1
-                wire.answer = loop.create_future()
-                wire.transport.write(data)
-                status, body = await wire.answer
+            async with asyncio.timeout(self.patience):
+                answer = await (await self._open_wire()).ask(data)
         except OSError as error:
             self.close()
-            status, body = 0, repr(error).encode()
-        return Reply(began, perf_counter(), status, body)
+            answer = Answer(0, [repr(error).encode()])
+        return Reply(began, perf_counter(), answer.status, b"".join(answer.pieces), answer.retry_after)
+
+    async def _open_wire(self) -> Wire:
+        async with self._connecting:
+            if self._wire is None or self._wire.fault or self._wire.transport.is_closing():
+                self.last_fault = self._wire.fault if self._wire else ""
+                kind: type[Wire] = Http2 if self.endpoint.http2 else Http1
+                _, self._wire = await asyncio.get_running_loop().create_connection(
+                    kind, HOST, self.endpoint.port, ssl=self.endpoint.context
+                )
+                self.reconnects += 1
+            return self._wire
 
     def close(self) -> None:
         if self._wire:
             self._wire.transport.abort()
 
 
+async def ask_once(endpoint: Endpoint, data: bytes, patience: float = PATIENCE) -> Reply:
+    """One request on a connection of its own."""
+    with closing(Connection(endpoint, patience)) as connection:
+        return await connection.send(data)
+
+
 @dataclass
 class Traffic:
-    """Clients at work on one server, and all that they have seen."""
+    """Clients at work on one server, and all that they have seen. Over HTTP/2 they share one connection."""
 
-    port: int
+    endpoint: Endpoint
     replies: list[Reply] = field(default_factory=list)
-    reconnects: int = 0
+    connections: list[Connection] = field(default_factory=list)
     running: bool = True
+
+    @property
+    def reconnects(self) -> int:
+        return sum(max(connection.reconnects, 0) for connection in self.connections)
 
     @property
     def failed(self) -> int:
@@ -122,28 +104,30 @@ class Traffic:
             raise BenchError(f"No request succeeded. The first ended with {self.replies[:1]}.")
         return percentile(times, percent) * 1000
 
-    def closed_loop(self, data: bytes, connections: int) -> list[Coroutine[Any, Any, None]]:
+    def closed_loop(self, visitors: Visitors, count: int) -> list[Coroutine[Any, Any, None]]:
         """Clients that each send again as soon as they have an answer."""
-        return [self._client(data, 0, 0) for _ in range(connections)]
+        requests = iter(visitors)
+        return [self._client(requests, 0, 0) for _ in range(count)]
 
-    def paced(self, data: bytes, connections: int, rate: float) -> list[Coroutine[Any, Any, None]]:
+    def paced(self, visitors: Visitors, count: int, rate: float) -> list[Coroutine[Any, Any, None]]:
         """Clients that share a fixed arrival rate. A late request is timed from when it was due."""
-        return [self._client(data, index / rate, connections / rate) for index in range(connections)]
+        requests = iter(visitors)
+        return [self._client(requests, index / rate, count / rate) for index in range(count)]
 
-    async def _client(self, data: bytes, offset: float, period: float) -> None:
-        due = perf_counter() + offset
-        with closing(Connection(self.port)) as connection:
-            while self.running:
-                if (early := due - perf_counter()) > 0:
-                    await asyncio.sleep(early)
-                    if not self.running:
-                        break
-                reply = await connection.send(data, due if period and early <= 0 else None)
-                self.replies.append(reply)
-                due += period
-                if not reply.status:
-                    await asyncio.sleep(_PAUSE_AFTER_FAILURE)
-        self.reconnects += max(connection.reconnects, 0)
+    async def _client(self, requests: Iterator[bytes], offset: float, period: float) -> None:
+        if not (self.endpoint.http2 and self.connections):
+            self.connections.append(Connection(self.endpoint))
+        connection, due = self.connections[-1], perf_counter() + offset
+        while self.running:
+            if (early := due - perf_counter()) > 0:
+                await asyncio.sleep(early)
+                if not self.running:
+                    break
+            reply = await connection.send(next(requests), due if period and early <= 0 else None)
+            self.replies.append(reply)
+            due += period
+            if not reply.status:
+                await asyncio.sleep(_PAUSE_AFTER_FAILURE)
 
     @asynccontextmanager
     async def flowing(self, clients: Iterable[Coroutine[Any, Any, None]]) -> AsyncIterator[None]:
@@ -155,8 +139,12 @@ class Traffic:
             together.cancel()
             await asyncio.gather(together, return_exceptions=True)
             raise
-        self.running = False
-        await together
+        else:
+            self.running = False
+            await together
+        finally:
+            for connection in self.connections:
+                connection.close()
 
     async def until_replaced(self, old: set[int]) -> None:
         """Wait until the `old` workers have fallen silent, and as many new ones have answered."""
@@ -175,10 +163,9 @@ async def worker_pids(server: Server) -> set[int]:
     """Ask for /pid, which takes a while to answer, until every worker has."""
 
     async def ask() -> int:
-        with closing(Connection(server.port)) as connection:
-            if not (reply := await connection.send(request("/pid"))).ok:
-                raise server.fault(f"answer /pid ({reply})")
-            return reply.pid
+        if not (reply := await ask_once(server.endpoint, request("/pid"))).ok:
+            raise server.fault(f"answer /pid ({reply})")
+        return reply.pid
 
     pids: set[int] = set()
     async with asyncio.timeout(PATIENCE):

@@ -16,6 +16,7 @@ from bench.visitors import Visitors
 
 INTERFACES = ("wsgi", "asgi")
 PEERS = {"wsgi": ("granian", "gunicorn"), "asgi": ("granian", "h2corn", "uvicorn", "uvicorn zttp")}
+PER_CPU_SECOND = "requests for each CPU second"
 _WARM_UP = 0.1
 _GTHREADS = 4
 
@@ -53,6 +54,11 @@ def figures_of(run: wrk.Run) -> Figures:
     }
 
 
+def per_cpu_second(figures: Mapping[str, Figures]) -> dict[str, Figures]:
+    """For work on which the client is the limit: the rate that each server would reach with its CPU full."""
+    return {name: own | {"rate": 1e6 / own["cpu"], "client busy": 0} for name, own in figures.items()}
+
+
 def race(servers: Mapping[str, Server], effort: Effort, load: Load) -> dict[str, Figures]:
     """The medians of each server's figures. When only some take part, all the figures are shown."""
     warm = alternate(servers, 1, lambda server: figures_of(load(server, _WARM_UP)))
@@ -73,15 +79,20 @@ def peers_in(figures: Mapping[str, Figures], heading: str) -> dict[str, float]:
     return {name: own[heading] for name, own in figures.items() if not name.startswith(OURS)}
 
 
+def rows(work: str, unit: str, figures: Mapping[str, Figures], heading: str, **target: Any) -> Iterator[Row]:
+    """The row for a figure of which less is better, if prefork took part."""
+    if own := figures.get(OURS):
+        errors = int(own.get("errors", 0))
+        yield Row(work, unit, own[heading], peers_in(figures, heading), lower=True, errors=errors, **target)
+
+
 def rate_rows(
     work: str, figures: Mapping[str, Figures], ours: str = OURS, unit: str = "requests/s", **target: Any
 ) -> Iterator[Row]:
     """The row for the rate of `ours` among its peers, if it took part."""
     if ours not in figures:
         return
-    held_back = [
-        name for name, own in figures.items() if own["client busy"] > 0.95 > own["server busy"] + 0.05
-    ]
+    held_back = [name for name, own in figures.items() if own["client busy"] > 0.9 > own["server busy"]]
     failing = [name for name, errors in peers_in(figures, "errors").items() if errors]
     notes = [f"The client held back {', '.join(held_back)}"] if held_back else []
     notes += [f"Some requests failed under {', '.join(failing)}"] if failing else []

@@ -103,7 +103,9 @@ class Tree:
         cpus: Collection[int] = ALL_CPUS,
         env: Mapping[str, str] | None = None,
         cwd: Path = ROOT,
+        output: int | None = None,
     ) -> None:
+        """What it writes goes to `log()`, unless there is a descriptor for its `output`."""
         self.command = command
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 - closed by stop()
         self.started = time.perf_counter()
@@ -112,7 +114,7 @@ class Tree:
             cwd=cwd,
             env={**os.environ, **(env or {})},
             stdin=subprocess.DEVNULL,
-            stdout=self._log,
+            stdout=self._log if output is None else output,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )

@@ -1,21 +1,24 @@
-"""Turns saved results into the tables of docs/benchmarks.md. The text above the marker is left alone."""
+"""Turns saved results into the tables of docs/benchmarks.md.
+
+Each suite owns the text between two comments there, `<!-- NAME -->` and `<!-- /NAME -->`, and touches no other.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from bench import results
-from bench.processes import ROOT
+from bench.processes import ROOT, BenchError
 from bench.results import Result, Row, Suite
 from bench.tables import cell, markdown
 
 PAGE = ROOT / "docs" / "benchmarks.md"
-MARKER = "<!-- Everything below is written by `python -m bench report`. -->"
 HEADINGS = ["Name", "Work", "prefork", "Beside", "Ratio", "CPU, µs a request", "Target", "Met"]
+_TERMINAL_ONLY = ("Name", "Target", "Met")  # a reader wants the figures, and not what was hoped for
 
 
 def ratio(row: Row) -> str:
     # Rounded down, so that a near miss never reads as its target.
-    if row.ratio is None or math.isinf(row.ratio):
+    if not row.ratio or math.isinf(row.ratio):
         return ""
     return f"{math.floor(row.ratio * 100 + 1e-9) / 100:,.2f}x"
 
@@ -45,48 +48,49 @@ def cells(name: str, row: Row) -> list[str]:
     return [name, work, ours, ", ".join(others), ratio(row), cpu(row), target(row), verdict]
 
 
-def all_rows(package: str, suite: Suite) -> list[Row]:
-    return [row for result in results.saved(package, suite.measurements).values() for row in result.rows]
-
-
-def table(taken: Mapping[str, Result]) -> tuple[list[str], list[list[str]]]:
+def table(taken: Mapping[str, Result], without: Collection[str] = ()) -> tuple[list[str], list[list[str]]]:
     """Headings and lines, without the columns that no row uses."""
     lines = []
     for name, result in taken.items():
         lines += [cells("" if index else name, row) for index, row in enumerate(result.rows)]
         if result.failure:
-            lines.append([name, "The measurement failed", "", "", "", "", "", "NO"])
-    used = [index for index in range(len(HEADINGS)) if any(line[index] for line in lines)]
+            lines.append([name, f"The measurement {name} failed", "", "", "", "", "", "NO"])
+    used = [
+        at
+        for at, heading in enumerate(HEADINGS)
+        if heading not in without and any(line[at] for line in lines)
+    ]
     return [HEADINGS[index] for index in used], [[line[index] for index in used] for line in lines]
 
 
-def section(package: str, suite: Suite, taken: Mapping[str, Result]) -> list[str]:
-    headings, lines = table(taken)
-    verdicts = [line[-1] for line in lines if line[-1] in ("yes", "NO")]
-    minutes = math.ceil(sum(result.seconds for result in taken.values()) / 60)
-    facts = f"`python -m bench {package}` takes about {minutes} min."
-    if verdicts:
-        facts += f" {verdicts.count('yes')} of {len(verdicts)} targets are met."
+def section(package: str, suite: Suite, taken: Mapping[str, Result]) -> str:
+    facts = []
     if missing := [name for name in suite.measurements if name not in taken]:
-        facts += f" Not measured: {', '.join(missing)}."
-    return [f"## {suite.title}", suite.method.strip(), facts, markdown(headings, lines)]
+        facts.append(f"Not measured: {', '.join(missing)}.")
+    if excused := [f"{peer} from {name}" for name, result in taken.items() for peer in result.excused]:
+        facts.append(f"Left out, because they failed to run: {', '.join(excused)}.")
+    figures = markdown(*table(taken, _TERMINAL_ONLY)) if taken else ""
+    heading = f"## {suite.title}\n\n`./run bench {package}`"
+    return "\n\n".join(filter(None, [f"{heading}. {suite.method.strip()}", figures, " ".join(facts)]))
 
 
-def publish() -> None:
+def replace_part(name: str, text: str) -> None:
+    opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
+    before, _, rest = PAGE.read_text().partition(opening)
+    _, found, after = rest.partition(closing)
+    if not found:
+        raise BenchError(f"{PAGE} has no {opening} and {closing} to write between.")
+    PAGE.write_text(f"{before}{opening}\n{text}\n{closing}{after}")
+
+
+def publish(package: str) -> None:
+    """Replace one suite's part of the page with its saved results, if it has any, and redraw the charts."""
     from bench import charts  # matplotlib takes a second to import
 
-    blocks: list[str] = []
-    settings: dict[str, None] = {}
-    for package in results.suite_names():
-        suite = results.load_suite(package)
-        if taken := results.saved(package, suite.measurements):
-            blocks += section(package, suite, taken)
-            if chart := charts.ratios(package, suite.title, all_rows(package, suite)):
-                blocks.append(f"![{suite.title}: each row's ratio]({chart.relative_to(PAGE.parent)})")
-            for result in taken.values():
-                settings |= dict.fromkeys(f"- {key}: {value}." for key, value in result.setting.items())
-    if headline := charts.headline():
-        blocks.insert(0, f"![prefork beside its peers]({headline.relative_to(PAGE.parent)})")
-    if settings:
-        blocks += ["## Hardware and versions", "\n".join(settings)]
-    PAGE.write_text("\n\n".join([PAGE.read_text().partition(MARKER)[0] + MARKER, *blocks]) + "\n")
+    suite = results.load_suite(package)
+    if not (taken := results.saved(package, suite.measurements)):
+        return
+    replace_part(package, section(package, suite, taken))
+    *_, last = taken.values()
+    replace_part("setting", "\n".join(f"- {key}: {value}." for key, value in last.setting.items()))
+    charts.draw(package, taken)

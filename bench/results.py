@@ -8,8 +8,8 @@ A suite is a package with a module `suite.py` that defines `SUITE`:
 
     SUITE = Suite("Title", "How it is measured, in Markdown.", {"hello": hello})
 
-That is all it takes for `python -m bench PACKAGE [NAME...]` to run it, `python -m bench all` to include it
-and `python -m bench report` to publish it. Each measurement's rows are one JSON file in bench/saved/, which
+That is all it takes for `python -m bench PACKAGE [NAME...]` to run it. To publish it, add it to `PUBLISHED`,
+and give it a place in docs/benchmarks.md. Each measurement's rows are one JSON file in bench/saved/, which
 git ignores. Running a name again replaces that file, even with a failure: no stale figure is published.
 """
 
@@ -24,7 +24,8 @@ from bench.rounds import Effort
 
 HERE = Path(__file__).parent
 SAVED = HERE / "saved"
-_FIRST = ("speed", "promises", "overload", "internet", "inputs", "proxy")
+PUBLISHED = ("speed", "promises", "overload", "internet", "inputs", "proxy", "jobs", "messages")
+"""The suites that a full run measures, in the order of the page."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Row:
     cpu: float | None = None
     """Microseconds of CPU that prefork's whole process tree took for a request."""
     peers_cpu: Mapping[str, float] = field(default_factory=dict)
+    x: float | None = None
+    """Where the row lies on a curve, if it is a point of one."""
 
     @property
     def ratio(self) -> float | None:
@@ -92,8 +95,7 @@ class Suite:
 
 
 def suite_names() -> list[str]:
-    found = sorted(path.parent.name for path in HERE.glob("*/suite.py"))
-    return [name for name in dict.fromkeys([*_FIRST, *found]) if name in found]
+    return sorted(path.parent.name for path in HERE.glob("*/suite.py"))
 
 
 def load_suite(name: str) -> Suite:

@@ -4,18 +4,21 @@ A `Launch` says what is wanted in neutral words, and one function for each serve
 """
 
 import http.client
+import shlex
 import socket
 import ssl
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import trustme
 from cryptography.hazmat.primitives import serialization as pem
 
+from bench import nginx
 from bench.processes import SERVER_CPU, Tree, free_port
 from bench.rounds import excusing
 
@@ -34,11 +37,35 @@ class Launch:
     threads: int = 1
     cpus: tuple[int, ...] = SERVER_CPU
     tls: bool = False
+    http2: bool = False
+    """Needs `tls`."""
+    default_limits: bool = False
+    """Leave the limits on queues and connections alone. Otherwise they are raised out of the way."""
     access_log: bool = False
     preload: bool = False
     websocket: bool = False
     static: Path | None = None
     flags: tuple[str, ...] = ()
+    under: tuple[str, ...] = ()
+    """A command that runs the server's, such as `prlimit`."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """How a client reaches a server on loopback."""
+
+    port: int
+    authority: str | None = None
+    """For TLS, the certificate to trust."""
+    http2: bool = False
+
+    @cached_property
+    def context(self) -> ssl.SSLContext | None:
+        if self.authority is None:
+            return None
+        context = ssl.create_default_context(cadata=self.authority)
+        context.set_alpn_protocols(["h2" if self.http2 else "http/1.1"])
+        return context
 
 
 @dataclass(frozen=True)
@@ -82,7 +109,7 @@ def _prefork(launch: Launch, place: Place) -> list[str]:
     return [
         *(script("prefork"), "serve", launch.app, "--bind", place.bind),
         *("--workers", str(launch.workers), "--threads", str(launch.threads), "--control", place.control),
-        *("--max-queue", MAX_CONNECTIONS),
+        *_when(not launch.default_limits, "--max-queue", MAX_CONNECTIONS),
         *_when(launch.tls, "--certfile", place.certificate, "--keyfile", place.key),
         *_when(launch.access_log, "--access-log"),
         *_when(launch.preload, "--preload"),
@@ -90,11 +117,12 @@ def _prefork(launch: Launch, place: Place) -> list[str]:
     ]
 
 
-def _gunicorn(launch: Launch, place: Place, worker_class: str = "sync") -> list[str]:
+def _gunicorn(launch: Launch, place: Place, worker_class: str = "sync", bind: str = "") -> list[str]:
     return [
-        *(script("gunicorn"), launch.app, "--bind", place.bind, "--worker-class", worker_class),
+        *(script("gunicorn"), launch.app, "--bind", bind or place.bind, "--worker-class", worker_class),
         *("--workers", str(launch.workers), "--threads", str(launch.threads), "--no-control-socket"),
-        *("--backlog", BACKLOG, "--worker-connections", MAX_CONNECTIONS, "--keep-alive", KEEP_ALIVE),
+        *_when(not launch.default_limits, "--backlog", BACKLOG, "--worker-connections", MAX_CONNECTIONS),
+        *("--keep-alive", KEEP_ALIVE),
         *("--worker-tmp-dir", "/dev/shm", "--asgi-loop", "uvloop", "--asgi-lifespan", "off"),
         *_when(launch.tls, "--certfile", place.certificate, "--keyfile", place.key),
         *_when(launch.access_log, "--access-logfile", "-"),
@@ -107,7 +135,7 @@ def _uvicorn(launch: Launch, place: Place, parser: str = "httptools") -> list[st
         *(script("uvicorn"), launch.app, *place.host_and_port, "--workers", str(launch.workers)),
         *("--loop", "uvloop", "--http", parser, "--forwarded-allow-ips", "*", "--no-server-header"),
         *("--ws", "websockets-sansio" if launch.websocket else "none", "--lifespan", "off"),
-        *("--backlog", BACKLOG, "--timeout-keep-alive", KEEP_ALIVE),
+        *("--timeout-keep-alive", KEEP_ALIVE, *_when(not launch.default_limits, "--backlog", BACKLOG)),
         "--access-log" if launch.access_log else "--no-access-log",
         *_when(launch.tls, "--ssl-certfile", place.certificate, "--ssl-keyfile", place.key),
     ]
@@ -118,9 +146,16 @@ def _granian(launch: Launch, place: Place) -> list[str]:
     return [
         *("env", f"BENCH_APP={launch.app}", script("granian"), "bench.apps.on_granian:app"),
         *(*place.host_and_port, "--workers", str(launch.workers)),
-        *("--interface", interface, "--http", "1", "--ws" if launch.websocket else "--no-ws"),
+        *(
+            "--interface",
+            interface,
+            "--http",
+            "auto" if launch.http2 else "1",
+            "--ws" if launch.websocket else "--no-ws",
+        ),
         *(("--blocking-threads", str(launch.threads)) if interface == "wsgi" else ("--loop", "uvloop")),
-        *("--backlog", BACKLOG, "--backpressure", MAX_CONNECTIONS, "--respawn-failed-workers"),
+        *_when(not launch.default_limits, "--backlog", BACKLOG, "--backpressure", MAX_CONNECTIONS),
+        "--respawn-failed-workers",
         *_when(launch.tls, "--ssl-certificate", place.certificate, "--ssl-keyfile", place.key),
         *_when(launch.access_log, "--access-log"),
         *_when(launch.static, "--static-path-mount", str(launch.static)),
@@ -137,6 +172,15 @@ def _h2corn(launch: Launch, place: Place) -> list[str]:
     ]
 
 
+def _nginx_and_gunicorn(launch: Launch, place: Place) -> list[str]:
+    inner = f"unix:{place.directory}/gunicorn.sock"
+    listen = f"{place.bind} ssl {'http2' * launch.http2}"
+    listen += f"; ssl_certificate {place.certificate}; ssl_certificate_key {place.key}"
+    behind = _gunicorn(replace(launch, tls=False), place, bind=inner)
+    front = nginx.relaying(place.directory, listen, [inner])
+    return ["sh", "-c", f"{shlex.join(behind)} & exec {shlex.join(front)}"]
+
+
 COMMANDS: dict[str, Callable[[Launch, Place], list[str]]] = {
     "prefork": _prefork,
     "gunicorn": _gunicorn,
@@ -146,23 +190,28 @@ COMMANDS: dict[str, Callable[[Launch, Place], list[str]]] = {
     "uvicorn zttp": lambda launch, place: _uvicorn(launch, place, "zttp"),
     "granian": _granian,
     "h2corn": _h2corn,
+    "nginx + gunicorn": _nginx_and_gunicorn,
 }
 
 
 class Server(Tree):
     """A launched server. It may not be listening yet: see `wait_ready`."""
 
-    def __init__(self, launch: Launch, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, launch: Launch, env: Mapping[str, str] | None = None, output: int | None = None
+    ) -> None:
         self.launch = launch
         self._directory = tempfile.TemporaryDirectory(prefix="bench-")
         self.place = Place(free_port(), Path(self._directory.name))
         self.port = self.place.port
         self.url = f"{'https' if launch.tls else 'http'}://{HOST}:{self.port}"
-        self.tls = self._issue_certificate() if launch.tls else None
-        command = [*COMMANDS[launch.server](launch, self.place), *launch.flags]
-        super().__init__(command, cpus=launch.cpus, env=env)
+        self.http1 = Endpoint(self.port, self._issue_certificate() if launch.tls else None)
+        self.endpoint = replace(self.http1, http2=launch.http2)
+        """In the protocol that is being measured."""
+        command = [*launch.under, *COMMANDS[launch.server](launch, self.place), *launch.flags]
+        super().__init__(command, cpus=launch.cpus, env=env, output=output)
 
-    def _issue_certificate(self) -> ssl.SSLContext:
+    def _issue_certificate(self) -> str:
         authority = trustme.CA()
         leaf = authority.issue_cert(HOST)
         leaf.cert_chain_pems[0].write_to_path(self.place.certificate)
@@ -171,15 +220,22 @@ class Server(Tree):
         Path(self.place.key).write_bytes(
             key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
         )
-        return ssl.create_default_context(cadata=authority.cert_pem.bytes().decode())
+        return authority.cert_pem.bytes().decode()
 
     def stop(self) -> None:
         super().stop()
         self._directory.cleanup()
 
-    def connect(self, timeout: float = 30) -> socket.socket:
+    def connect(self, timeout: float = 30, http2: bool = False) -> socket.socket:
         sock = socket.create_connection((HOST, self.port), timeout)
-        return self.tls.wrap_socket(sock, server_hostname=HOST) if self.tls else sock
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if not (context := (self.endpoint if http2 else self.http1).context):
+            return sock
+        secure = context.wrap_socket(sock, server_hostname=HOST)
+        if http2 and secure.selected_alpn_protocol() != "h2":
+            secure.close()
+            raise self.fault("offer HTTP/2")
+        return secure
 
     def fetch(self, request: bytes, timeout: float = 30) -> tuple[int, bytes]:
         """Send one request on a new connection, and return the status and the body."""
@@ -205,6 +261,8 @@ class Server(Tree):
     def wait_ready(self) -> None:
         """The first answer shows that one worker is up; the rest are when the tree goes quiet."""
         self.wait_answering()
+        if self.launch.http2:
+            self.connect(http2=True).close()
         self.settle(0.01 if self.launch.workers == 1 else 0.15)
 
 
@@ -215,6 +273,11 @@ def request(path: str = "/", headers: Mapping[str, str] | None = None, body: byt
         fields["Content-Length"] = str(len(body))
     lines = [f"{'GET' if body is None else 'POST'} {path} HTTP/1.1", *map(": ".join, fields.items()), "", ""]
     return "\r\n".join(lines).encode() + (body or b"")
+
+
+def stalls(upload: str, download: str) -> list[bytes]:
+    """What stalled clients send: nothing, half a head, half a body, and a request whose answer they ignore."""
+    return [b"", request()[:20], request(upload, body=bytes(2000))[:-1000], request(download)]
 
 
 def exchange(sock: socket.socket, request: bytes) -> tuple[int, bytes]:
@@ -230,10 +293,12 @@ def serving(
 ) -> Iterator[dict[str, Server]]:
     """Start the servers together, and wait for them all. A peer that fails to start, or `check`, is left out."""
     with ExitStack() as stack:
-        servers = {name: stack.enter_context(Server(launch)) for name, launch in launches.items()}
-        for name, server in list(servers.items()):
+        started, servers = {}, {}
+        for name, launch in launches.items():
             with excusing(name):
-                del servers[name]
+                started[name] = stack.enter_context(Server(launch))
+        for name, server in started.items():
+            with excusing(name):
                 server.wait_ready()
                 if check:
                     check(server)

@@ -1,6 +1,6 @@
-"""The bare app as prefork's own handlers. It is apart, so that no peer imports prefork."""
+"""The bare and shapes apps as prefork's own handlers. They are apart, so that no peer imports prefork."""
 
-from bench.apps import NO_ID, PADDING
+from bench.apps import NO_ID, PADDING, shapes
 from prefork import Request, Response
 
 
@@ -14,3 +14,12 @@ def handler(request: Request) -> Response:
 
 async def async_handler(request: Request) -> Response:
     return handler(request)
+
+
+def shaped_handler(request: Request) -> Response:
+    tag = request.headers.get("x-request-id", NO_ID)
+    return Response(shapes.answer(request.path, len(request.body)), headers={"X-Request-Id": tag})
+
+
+async def shaped_async_handler(request: Request) -> Response:
+    return shaped_handler(request)

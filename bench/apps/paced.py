@@ -5,14 +5,20 @@ import time
 
 from bench.apps import as_asgi, as_wsgi
 
-CPU_SECONDS = {"/quick": 0.001, "/slow": 0.2, "/pid": 0.01}
+CPU_SECONDS = {"/quick": 0.001, "/steady": 0.002, "/slow": 0.2, "/pid": 0.01}
+HOLD_SECONDS = 0.05
+"""/hold keeps its worker or event loop for this long without using a CPU."""
 
 time.sleep(float(os.environ.get("BENCH_IMPORT_SECONDS", 0)))
 
 
 def _answer(path: str, body: bytes) -> bytes:
-    until = time.perf_counter() + CPU_SECONDS.get(path, 0)
-    while time.perf_counter() < until:
+    if path == "/hold":
+        time.sleep(HOLD_SECONDS)
+    if path == "/stuck":
+        time.sleep(10)
+    until = time.thread_time() + CPU_SECONDS.get(path, 0)
+    while time.thread_time() < until:
         pass
     return b"%d" % os.getpid()
 

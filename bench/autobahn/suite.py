@@ -28,7 +28,7 @@ async def _run(port: int, cases: list[str]) -> list[Any]:
 
 
 def _conformance(work: str, cases: list[str], _effort: Effort) -> Iterator[Row]:
-    with serving({"prefork": Launch("prefork", "bench.apps.varied:asgi", "asgi")}) as servers:
+    with serving({"prefork": Launch("prefork", "bench.apps.shapes:asgi", "asgi")}) as servers:
         results = asyncio.run(_run(servers["prefork"].port, cases))
     failed = [result.case_id for result in results if not result.passed]
     verdicts = Counter(result.behavior.value.lower() for result in results)

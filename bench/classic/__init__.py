@@ -1,1 +1,1 @@
-"""The classic cluster experiment, which `python -m bench` runs when it is given no command."""
+"""The classic cluster experiment: `python -m bench classic`."""

@@ -22,8 +22,9 @@ from bench.client import Traffic
 from bench.lineup import launch
 from bench.processes import ALL_CPUS, BenchError
 from bench.rounds import Figures, percentile
-from bench.servers import Server, request, script
+from bench.servers import Server, script
 from bench.tables import by_contestant, console, show
+from bench.visitors import Visitors
 
 PEERS = ("gunicorn", "uvicorn", "granian")
 
@@ -48,7 +49,7 @@ def run(plan: Plan) -> None:
             title = f"{wanted.server}, {workers} worker{'s' * (workers > 1)}"
             with Server(wanted) as server:
                 server.wait_ready()
-                traffic, began = Traffic(server.port), perf_counter()
+                traffic, began = Traffic(server.endpoint), perf_counter()
                 if plan.locust:
                     summary[title] = _with_locust(server, plan, title)
                 else:
@@ -65,7 +66,7 @@ async def _drive(server: Server, traffic: Traffic, plan: Plan, title: str) -> No
     columns = TextColumn(title), BarColumn(), TextColumn("{task.description}")
     with Progress(*columns, console=console, transient=True) as progress:
         bar = progress.add_task("", total=plan.seconds)
-        async with traffic.flowing(traffic.closed_loop(request(), plan.connections)):
+        async with traffic.flowing(traffic.closed_loop(Visitors(), plan.connections)):
             while (elapsed := perf_counter() - began) < plan.seconds:
                 if schedule and elapsed >= schedule[0][0]:
                     console.print(

@@ -1,4 +1,4 @@
-"""Users who ask for / without pause. `python -m bench --locust` runs it headless; or, with a server up:
+"""Users who ask for / without pause. `python -m bench classic --locust` runs it headless; or, with a server up:
 
 locust -f bench/classic/locustfile.py --host http://127.0.0.1:8000
 """

@@ -1,7 +1,6 @@
 """Round trips and one-way rates. Both programs follow one plan, which on_prefork.py describes."""
 
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,9 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from bench.lineup import peers_in
 from bench.processes import ROOT, BenchError
 from bench.results import Row, Suite
-from bench.rounds import Effort, Figures, alternate
+from bench.rounds import OURS, Effort, Figures, alternate
 
 METHOD = """
 A master and one worker exchange a message, which each side encodes and decodes every time. One way, the
@@ -40,8 +40,6 @@ def _record(number: int) -> dict[str, object]:
 
 
 def measure(name: str, payload: object, burst: int, effort: Effort) -> Iterator[Row]:
-    if not shutil.which("node"):
-        raise BenchError("node is not installed.")
     phases = {"round trip": (1, 1), "master to worker": (burst, 0), "worker to master": (0, burst)}
     with tempfile.NamedTemporaryFile("w", suffix=".json") as plan:
         json.dump({"payload": payload, "phases": list(phases.values()), "seconds": effort.seconds}, plan)
@@ -56,10 +54,9 @@ def measure(name: str, payload: object, burst: int, effort: Effort) -> Iterator[
                 raise BenchError(f"{' '.join(command)} failed:\n{done.stderr}")
             return dict(zip(phases, map(float, rates), strict=True))
 
-        figures = alternate(COMMANDS, effort.rounds, turn)
-    for phase in phases:
-        peers = {who: own[phase] for who, own in figures.items()}
-        yield Row(f"{name}: {phase}", "a second", peers.pop("prefork"), peers, times=1)
+        figures = alternate(effort.pick(COMMANDS), effort.rounds, turn)
+    for phase in phases if OURS in figures else ():
+        yield Row(f"{name}: {phase}", "a second", figures[OURS][phase], peers_in(figures, phase), times=1)
 
 
 SUITE = Suite(
@@ -67,7 +64,6 @@ SUITE = Suite(
     METHOD,
     {
         "small": partial(measure, "100-byte object", _record(1), 1000),
-        "text": partial(measure, "1 MB string", "All work and no play. " * 45_455, 16),
         "records": partial(measure, "1 MB of objects", [_record(n) for n in range(10_000)], 16),
     },
     Effort(seconds=0.3, rounds=3),

@@ -1,1 +1,1 @@
-"""The proxy beside nginx and HAProxy."""
+"""The proxy beside nginx."""

@@ -14,6 +14,7 @@ from bench.proxy.rig import Node, Rig
 from bench.results import Row
 from bench.rounds import Effort
 from bench.servers import request
+from bench.visitors import Visitors
 
 _CLIENTS = 16
 
@@ -49,8 +50,8 @@ def _kill(backend: Node) -> None:
 def gets(effort: Effort) -> Iterator[Row]:
     async def disturb(rig: Rig) -> Traffic:
         backends = [rig.backend().ready()]
-        traffic = Traffic(rig.prefork(workers=2).ready().port)
-        async with traffic.flowing(traffic.closed_loop(request(), _CLIENTS)):
+        traffic = Traffic(rig.prefork(workers=2).ready().endpoint)
+        async with traffic.flowing(traffic.closed_loop(Visitors(body=b""), _CLIENTS)):
             for _ in range(effort.rounds):
                 backends += await asyncio.gather(*(_serving(traffic, rig.backend()) for _ in range(2)))
                 await _stop(backends.pop(0))
@@ -60,24 +61,24 @@ def gets(effort: Effort) -> Iterator[Row]:
 
     with Rig() as rig:
         traffic = asyncio.run(disturb(rig))
-    note = f"of {len(traffic.replies):,}, through {2 * effort.rounds} joins, and half as many stops and kills"
+    note = f"Of {len(traffic.replies):,}, through {2 * effort.rounds} joins, and half as many stops and kills"
     work = "GETs failed as backends join, stop and are killed"
     yield Row(work, "requests", traffic.failed, lower=True, limit=0, note=note)
 
 
-def posts(registered: bool, effort: Effort) -> Iterator[Row]:
+def posts(effort: Effort) -> Iterator[Row]:
     numbers = itertools.count()
 
     async def post(traffic: Traffic) -> None:
-        with closing(Connection(traffic.port)) as connection:
+        with closing(Connection(traffic.endpoint)) as connection:
             while traffic.running:
                 traffic.replies.append(await connection.send(request(body=b"%d" % next(numbers))))
 
     async def disturb(rig: Rig) -> Traffic:
-        backends = [rig.backend(registered=registered) for _ in range(effort.rounds + 1)]
+        backends = [rig.backend() for _ in range(effort.rounds + 1)]
         for backend in backends:
             backend.ready()
-        traffic = Traffic(rig.prefork(() if registered else backends, workers=2).ready().port)
+        traffic = Traffic(rig.prefork(workers=2).ready().endpoint)
         async with traffic.flowing(post(traffic) for _ in range(_CLIENTS)):
             for backend in backends[1:]:
                 await _reload(await _serving(traffic, backend))
@@ -88,7 +89,7 @@ def posts(registered: bool, effort: Effort) -> Iterator[Row]:
     with Rig() as rig:
         traffic = asyncio.run(disturb(rig))
         repeated = sum(count > 1 for count in Counter(rig.ledger.read_bytes().split()).values())
-    during = f"as {'registered backends' if registered else 'backends in a fixed list'} reload and stop"
-    note = f"of {len(traffic.replies):,}, through {effort.rounds} reloads and as many stops"
+    during = "as backends reload and stop"
+    note = f"Of {len(traffic.replies):,}, through {effort.rounds} reloads and as many stops"
     yield Row(f"POSTs failed {during}", "requests", traffic.failed, lower=True, limit=0, note=note)
     yield Row(f"POSTs delivered twice {during}", "requests", repeated, lower=True, limit=0)

@@ -3,40 +3,15 @@
 import http.client
 import socket
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-from bench.processes import ALL_CPUS, LOAD_CPU, Tree, free_port, program
-from bench.servers import HOST, exchange, request, script
-
-_NGINX = """
-daemon off;
-pid nginx.pid;
-worker_processes 1;
-events {{ worker_connections 4096; }}
-http {{
-    access_log off;
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-    keepalive_requests 1000000000;
-    {upstream}
-    server {{ listen {address}; location / {{ {action} }} }}
-}}
-"""
-_NGINX_UPSTREAM = "upstream app {{ {balance} {servers} keepalive 256; keepalive_requests 1000000000; }}"
-_NGINX_PASS = """
-    proxy_pass http://app;
-    proxy_http_version 1.1;
-    proxy_set_header Connection "";
-    proxy_set_header Host $http_host;
-    proxy_set_header X-Forwarded-For $remote_addr;
-"""
-_NGINX_ANSWER = """
-    add_header ETag '"$request_id"';
-    add_header X-Request-Id $http_x_request_id;
-    return 200 "$http_x_forwarded_for $http_cookie $http_user_agent $request_uri";
-"""
+from bench import nginx
+from bench.processes import ALL_CPUS, LOAD_CPU, Tree, free_port
+from bench.servers import HOST, Endpoint, exchange, request, script
 
 
 class Node(Tree):
@@ -45,6 +20,7 @@ class Node(Tree):
     def __init__(self, port: int, command: Sequence[str], cpus: Collection[int], **env: str) -> None:
         super().__init__(command, cpus=cpus, env=env)
         self.port = port
+        self.endpoint = Endpoint(port)
         self.address = f"{HOST}:{port}"
 
     def ready(self) -> Self:
@@ -67,14 +43,15 @@ class Rig(ExitStack):
         self.directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
         self.ledger = self.directory / "ledger"
 
-    def backend(self, delay: float = 0.001, registered: bool = True) -> Node:
+    def backend(self, delay: float = 0.001) -> Node:
         env = {"DELAY": str(delay), "LEDGER": str(self.ledger)}
-        register = ["--register", "app"] if registered else []
-        return self._prefork(["serve", "bench.proxy.app:handler", "-w", "1", *register], ALL_CPUS, env)
+        return self._prefork(
+            ["serve", "bench.proxy.app:handler", "-w", "1", "--register", "app"], ALL_CPUS, env
+        )
 
     def instant_backend(self) -> Node:
-        """nginx, answering by itself on the client's CPU, each time with another length, ETag and id."""
-        return self._nginx("", _NGINX_ANSWER, LOAD_CPU)
+        """nginx, answering by itself on the client's CPU."""
+        return self._nginx(nginx.answering, LOAD_CPU)
 
     def prefork(
         self, backends: Sequence[Node] = (), cpus: Collection[int] = ALL_CPUS, workers: int = 1
@@ -84,8 +61,8 @@ class Rig(ExitStack):
         return self._prefork(["proxy", "-w", str(workers), "--route", f"/={target}"], cpus, {})
 
     def nginx(self, backends: Sequence[Node], cpus: Collection[int] = ALL_CPUS, balance: str = "") -> Node:
-        servers = " ".join(f"server {each.address};" for each in backends)
-        return self._nginx(_NGINX_UPSTREAM.format(balance=balance, servers=servers), _NGINX_PASS, cpus)
+        addresses = [each.address for each in backends]
+        return self._nginx(partial(nginx.relaying, backends=addresses, balance=balance), cpus)
 
     def _prefork(self, words: list[str], cpus: Collection[int], env: Mapping[str, str]) -> Node:
         port = free_port()
@@ -93,11 +70,6 @@ class Rig(ExitStack):
         command += ["--registry", f"{self.directory}/registry", "--control", f"{self.directory}/{port}.sock"]
         return self.enter_context(Node(port, command, cpus, PORT=str(port), **env))
 
-    def _nginx(self, upstream: str, action: str, cpus: Collection[int]) -> Node:
+    def _nginx(self, command: Callable[[Path, str], list[str]], cpus: Collection[int]) -> Node:
         port = free_port()
-        (home := self.directory / str(port)).mkdir()
-        (home / "nginx.conf").write_text(
-            _NGINX.format(upstream=upstream, address=f"{HOST}:{port}", action=action)
-        )
-        command = [program("nginx"), "-p", str(home), "-c", "nginx.conf", "-e", "stderr"]
-        return self.enter_context(Node(port, command, cpus))
+        return self.enter_context(Node(port, command(self.directory / str(port), f"{HOST}:{port}"), cpus))

@@ -1,6 +1,4 @@
-"""The proxy's targets by name."""
-
-from functools import partial
+"""The proxy's rows, by name."""
 
 from bench.proxy import churn, speed
 from bench.results import Suite
@@ -21,9 +19,7 @@ SUITE = Suite(
     {
         "cost": speed.cost,
         "slow-backend": speed.slow_backend,
-        "shares": speed.shares,
         "churn": churn.gets,
-        "graceful": partial(churn.posts, True),
-        "graceful-fixed": partial(churn.posts, False),
+        "graceful": churn.posts,
     },
 )

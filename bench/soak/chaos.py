@@ -3,17 +3,21 @@
 import asyncio
 import itertools
 import random
+import re
 import socket
 import struct
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from time import perf_counter
 
 import psutil
 
-from bench.client import order
-from bench.servers import Server, request
+from bench.client import PATIENCE, ask_once, order
+from bench.servers import Endpoint, Server, request, stalls
+from bench.soak.clients import Clients
+from bench.soak.log import Log
 from bench.soak.record import Record
 
 BAD_RELEASES = {
@@ -23,8 +27,8 @@ BAD_RELEASES = {
     "later": "import prefork; assert not prefork.current_worker().slot, 'bad release'",
     "lifespan": "",  # the app sees this in the release's name
 }
-# Silent; half a head; half a body, which must never reach the app; and a response that is never read.
-_STALLS = [b"", request()[:20], request("/instant/0", body=bytes(2000))[:-1000], request("/large/unread")]
+WORKERS, MOST_WORKERS = 2, 4
+_STALLS = stalls("/instant/0", "/large/unread")  # request 0 must never reach the app
 _RUSH = 0.1
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
@@ -49,39 +53,62 @@ class Releases:
 
 
 class Chaos:
-    def __init__(self, server: Server, releases: Releases, record: Record) -> None:
-        self.server = server
+    """The server under test, and the acts that an operator and a saboteur can play on it."""
+
+    def __init__(self, clients: Clients, releases: Releases, log: Log, admin: Endpoint) -> None:
+        self.clients = clients
+        self.server: Server = clients.server
+        self.record: Record = clients.record
         self.releases = releases
-        self.record = record
+        self.directory = releases.current.parent
+        self.log = log
+        self.admin = admin
+        self.ordering = asyncio.Lock()
+        """Held during an order, and by an act that needs the pool to keep its size."""
+        self._size = WORKERS
         self._last_kill = 0.0
 
-    async def run(self, seed: int, until: float, pause: float) -> None:
-        orders: list[Act] = [self._good_reload, self._good_reload, self._bad_reload, self._scale]
-        blows: list[Act] = [
-            self._kill_worker,
-            self._kill_worker,
-            self._suspend,
-            self._kill_template,
-            self._stall,
-        ]
-        await asyncio.gather(
-            self._deal(orders, random.Random(f"{seed} orders"), until, pause),
-            self._deal(blows, random.Random(f"{seed} blows"), until, pause),
-        )
+    def orders(self) -> list[tuple[str, Act]]:
+        good = ("good-reload", self._good_reload)
+        return [good, good, ("bad-reload", self._bad_reload), ("scale", self._scale)]
 
-    async def _deal(self, acts: list[Act], chance: random.Random, until: float, pause: float) -> None:
+    def blows(self) -> list[tuple[str, Act]]:
+        kill = ("kill-worker", self._kill_worker)
+        return [
+            *(kill, kill, ("kill-template", self._kill_template)),
+            *(("suspend", self._suspend), ("stalled-clients", self._stall)),
+        ]
+
+    async def deal(self, acts: Sequence[tuple[str, Act]], seed: str, until: float, pause: float) -> None:
         """Shuffled like a deck. The first is dealt to its end, so that the shortest run has some of each."""
-        for deck in itertools.count():
-            for act in chance.sample(acts, len(acts)):
+        chance = random.Random(seed)
+        for deck in itertools.count() if acts else ():
+            for name, act in chance.sample(acts, len(acts)):
                 await asyncio.sleep(chance.uniform(0, 2 * pause))
                 if deck and perf_counter() >= until:
                     return
+                self.record.note(name, perf_counter())
                 await act(random.Random(chance.random()))
 
-    def _note(self, what: str, detail: object = "") -> float:
-        self.record.counts[what] += 1
-        self.record.events.append((now := perf_counter(), f"{what} {detail}".strip()))
-        return now
+    async def metric(self, name: str, label: str, having: str) -> Counter[str]:
+        """The samples of a metric whose labels include `having`, by the value of `label`."""
+        reply = await ask_once(self.admin, request("/metrics"))
+        samples: Counter[str] = Counter()
+        for labels, value in re.findall(rf"prefork_{name}{{(.*)}} (\d+)", reply.body.decode()):
+            if having in labels:
+                samples[dict(re.findall(r'(\w+)="(.*?)"', labels))[label]] += int(value)
+        return +samples
+
+    async def http_workers(self) -> Counter[str]:
+        return await self.metric("workers", "state", 'pool="http"')
+
+    async def until_pool_is_whole(self) -> None:
+        """Wait for a moment with every worker ready, and none coming or going."""
+        deadline = perf_counter() + PATIENCE
+        while (workers := await self.http_workers()) != Counter(ready=self._size):
+            if perf_counter() > deadline:
+                return self.record.fault(deadline, f"a pool of {self._size} was still {dict(workers)}")
+            await asyncio.sleep(0.02)
 
     async def command(self, *words: str, expect: int = 0) -> None:
         began = perf_counter()
@@ -90,21 +117,26 @@ class Chaos:
         if status != expect and not (status == 1 and self._last_kill > began - 1):
             self.record.fault(perf_counter(), f"`{' '.join(words)}` exited with {status}: {output[-500:]}")
 
+    async def scale(self, size: int) -> None:
+        self._size = size
+        await self.command("scale", str(size))
+
     async def _good_reload(self, chance: random.Random) -> None:
-        self.releases.deploy("good")
-        self._note("good reloads")
-        await self.command("reload")
+        async with self.ordering:
+            self.releases.deploy("good")
+            await self.command("reload")
 
     async def _bad_reload(self, chance: random.Random) -> None:
         kind = chance.choice([*BAD_RELEASES][: None if self.server.launch.interface == "asgi" else -1])
-        # The link is left on the bad code: a respawn must stay on the running release.
-        self.releases.deploy(kind)
-        self._note("bad reloads", kind)
-        await self.command("reload", expect=1)
+        async with self.ordering:
+            # The link is left on the bad code: a respawn must stay on the running release.
+            self.releases.deploy(kind)
+            self.record.events.append((perf_counter(), f"a release of the kind {kind}"))
+            await self.command("reload", expect=1)
 
     async def _scale(self, chance: random.Random) -> None:
-        self._note("scalings", count := chance.randint(2, 4))
-        await self.command("scale", str(count))
+        async with self.ordering:
+            await self.scale(chance.randint(WORKERS, MOST_WORKERS))
 
     async def _pick(self, chance: random.Random, templates: bool) -> psutil.Process | None:
         """A template, or else a worker of any kind with the clients at full speed."""
@@ -121,26 +153,28 @@ class Chaos:
     async def _kill_worker(self, chance: random.Random) -> None:
         if victim := await self._pick(chance, templates=False):
             with suppress(psutil.NoSuchProcess):
-                self._last_kill = self._note("workers killed", victim.pid)
+                on_port = any(each.laddr.port == self.server.port for each in victim.net_connections("tcp"))
+                self._last_kill = perf_counter()
                 self.record.kills[self._last_kill] = victim.pid
+                self.record.events.append((self._last_kill, f"kill -9 {victim.pid}"))
+                if self.record.behind_front and on_port:
+                    self.record.front_kills.append(self._last_kill)
                 victim.kill()
 
     async def _kill_template(self, chance: random.Random) -> None:
         if victim := await self._pick(chance, templates=True):
             with suppress(psutil.NoSuchProcess):
-                self._last_kill = self._note("templates killed", victim.pid)
+                self._last_kill = perf_counter()
                 victim.kill()
 
     async def _suspend(self, chance: random.Random) -> None:
         if victim := await self._pick(chance, templates=False):
             with suppress(psutil.NoSuchProcess):
-                self._note("workers suspended", victim.pid)
                 victim.suspend()
                 await asyncio.sleep(chance.uniform(0.02, 2))
                 victim.resume()
 
     async def _stall(self, chance: random.Random) -> None:
-        self._note("crowds of stalled clients")
         with ExitStack() as crowd:
             for data in chance.choices(_STALLS, k=40):
                 sock = crowd.enter_context(self.server.connect())

@@ -5,13 +5,15 @@ import itertools
 import random
 import zlib
 from collections.abc import Coroutine
-from contextlib import closing
+from contextlib import ExitStack, closing
 from time import perf_counter
 from typing import Any
 
-from bench.client import Connection, Reply
-from bench.servers import request
+from bench.client import PATIENCE, Connection, Reply
+from bench.servers import Server, request
 from bench.soak.record import Record
+from bench.visitors import Visitors
+from bench.wires import as_fields
 
 CLIENTS = 32
 SERVING_RELEASES = (b"good", b"later")
@@ -24,62 +26,97 @@ _MIXES: list[dict[str, float]] = [
     {"brief": 10, "job": 1},
 ]
 _MIX_SECONDS = 3
+_SHARED_CONNECTIONS = 2
 
 
 class Clients:
-    def __init__(self, port: int, record: Record, rate: float, jobs: bool) -> None:
-        self.port = port
+    def __init__(self, server: Server, record: Record, rate: float, jobs: bool) -> None:
+        self.server = server
         self.record = record
         self.rate = rate
         self.jobs = jobs
+        self.awake = asyncio.Event()
+        """While this is clear, the regular clients send nothing."""
+        self.awake.set()
         self._numbers = itertools.count(1)
+        self._heads = iter(Visitors(body=b""))
 
     async def run(self, seed: int, meanwhile: Coroutine[Any, Any, None]) -> None:
-        """Send requests until `meanwhile` has ended."""
+        """Send requests until `meanwhile` has ended. Where there is HTTP/2, half of the clients use it."""
         task = asyncio.create_task(meanwhile)
-        await asyncio.gather(
-            task, *(self._client(random.Random(f"{seed} {n}"), task) for n in range(CLIENTS))
-        )
+        with ExitStack() as stack:
+            shared = [
+                stack.enter_context(closing(Connection(self.server.endpoint)))
+                for _ in range(_SHARED_CONNECTIONS)
+            ]
+            clients = []
+            for index in range(CLIENTS):
+                chance = random.Random(f"{seed} {index}")
+                if self.server.endpoint.http2 and index % 2:
+                    clients.append(self._visit(chance.choice(shared), chance, task, 10**9))
+                else:
+                    clients.append(self._come_and_go(chance, task))
+            await asyncio.gather(task, *clients)
 
-    async def _client(self, chance: random.Random, task: asyncio.Task[None]) -> None:
+    async def _come_and_go(self, chance: random.Random, task: asyncio.Task[None]) -> None:
         while not task.done():
-            with closing(Connection(self.port)) as connection:
-                previous = None
-                for _ in range(chance.choice((1, 10, 1000))):
-                    if task.done():
-                        break
-                    # Half of the requests follow the last at once, which is when a loan is being settled.
-                    if not self.record.rush and chance.random() < 0.5:
-                        await asyncio.sleep(2 * chance.expovariate(self.rate / CLIENTS))
-                    reconnects = connection.reconnects
-                    reply = await self._send(connection, chance)
-                    if previous and previous.ok and connection.reconnects > reconnects:
-                        self._check_closing(connection.last_fault, previous.began, reply.began)
-                    previous = reply
+            with closing(Connection(self.server.http1)) as connection:
+                await self._visit(connection, chance, task, chance.choice((1, 10, 1000)))
 
-    def _check_closing(self, why: str, since: float, noticed: float) -> None:
-        self.record.counts["idle connections closed"] += 1
-        if why.startswith("garbled") or not self.record.killed_during(since, noticed):
-            self.record.fault(noticed, f"an idle keep-alive connection ended: {why}")
+    async def _visit(
+        self, connection: Connection, chance: random.Random, task: asyncio.Task[None], requests: int
+    ) -> None:
+        previous, reconnects = None, 0
+        for _ in range(requests):
+            if task.done():
+                break
+            # Half of the requests follow the last at once, which is when a loan is being settled.
+            if not self.record.rush and chance.random() < 0.5:
+                await asyncio.sleep(2 * chance.expovariate(self.rate / CLIENTS))
+            await self.awake.wait()
+            kind = self._kind(chance)
+            body = chance.randbytes(chance.randrange(400_000 if kind == "upload" else 200))
+            reply = await self.send(
+                connection, kind, body if kind == "job" or chance.random() < 0.8 else None
+            )
+            if previous and connection.reconnects > reconnects:
+                self.record.check_closing(connection.last_fault, previous, reply.ended)
+            previous, reconnects = reply, connection.reconnects
 
-    async def _send(self, connection: Connection, chance: random.Random) -> Reply:
+    def _kind(self, chance: random.Random) -> str:
         mix = _MIXES[int((perf_counter() - self.record.began) / _MIX_SECONDS) % len(_MIXES)]
-        (kind,), number = chance.choices(list(mix), list(mix.values())), next(self._numbers)
-        if kind == "job" and not self.jobs:
-            kind = "instant"
-        body = chance.randbytes(chance.randrange(400_000 if kind == "upload" else 200))
-        reply = await connection.send(request(f"/{kind}/{number}", body=body))
+        [kind] = chance.choices(list(mix), list(mix.values()))
+        return "instant" if kind == "job" and not self.jobs else kind
+
+    async def once(self, kind: str, body: bytes | None = b"", patience: float = PATIENCE) -> Reply:
+        """One request on a connection of its own."""
+        with closing(Connection(self.server.http1, patience)) as connection:
+            return await self.send(connection, kind, body)
+
+    async def send(self, connection: Connection, kind: str, body: bytes | None = b"") -> Reply:
+        """A POST, or with no body a GET, under a new visitor's headers. The outcome goes on the record."""
+        number, (fields, _) = next(self._numbers), as_fields(next(self._heads))
+        headers = {name.decode(): value.decode() for name, value in fields if not name.startswith(b":")}
+        reply = await connection.send(request(f"/{kind}/{number}", headers, body))
         self.record.counts["requests"] += 1
-        if not reply.ok:
+        if reply.ok:
+            checksum = zlib.crc32(headers["x-request-id"].encode() + (body or b""))
+            self._check_answer(number, checksum, reply)
+        elif connection.patience < PATIENCE and reply.body == repr(TimeoutError()).encode():
+            self.record.abandoned.add(number)
+        else:
             self.record.failed[number] = reply
-            return reply
-        words = reply.body.split()
-        if len(words) != 5 or words[:2] != [b"%d" % number, b"%d" % zlib.crc32(body)]:
-            self.record.fault(reply.ended, f"request {number} got another's answer: {reply.body[-100:]!r}")
-            return reply
-        self.record.answered[number] = reply.pid
-        if not words[3].startswith(SERVING_RELEASES):
-            self.record.fault(reply.ended, f"request {number} was served by release {words[3].decode()}")
-        if kind == "job":
-            self.record.jobs[number] = words[2].decode()
         return reply
+
+    def _check_answer(self, number: int, checksum: int, reply: Reply) -> None:
+        words = reply.body.split()
+        if len(words) != 5 or words[:2] != [b"%d" % number, b"%d" % checksum]:
+            return self.record.fault(
+                reply.ended, f"request {number} got another's answer: {reply.body[-100:]!r}"
+            )
+        _, _, job, release, pid = words
+        self.record.answered[number] = int(pid)
+        if not release.startswith(SERVING_RELEASES):
+            self.record.fault(reply.ended, f"request {number} was served by release {release.decode()}")
+        if job != b"-":
+            self.record.jobs[number] = job.decode()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from time import perf_counter
 
-from bench.lineup import from_wrk, launch, lineup, peers_in
+from bench.lineup import from_wrk, launch, lineup, rows
 from bench.processes import ALL_CPUS, cpu_clock
 from bench.results import Row
 from bench.rounds import OURS, Effort, Figures, alternate
@@ -21,9 +21,8 @@ def passing_through(effort: Effort) -> Iterator[Row]:
         return {"µs": (cpu_clock(server.process.pid) - before) / run.served * 1e6, "errors": run.errors}
 
     with serving({OURS: launch(OURS, "paced", "wsgi", workers=2, cpus=ALL_CPUS)}) as servers:
-        own = alternate(servers, effort.rounds, turn)[OURS]
-    work = "The master's CPU for a request that passes through it"
-    yield Row(work, "µs", own["µs"], lower=True, limit=12, errors=int(own["errors"]))
+        figures = alternate(servers, effort.rounds, turn)
+    yield from rows("The master's CPU for a request that passes through it", "µs", figures, "µs", limit=12)
 
 
 def start(effort: Effort) -> Iterator[Row]:
@@ -34,6 +33,5 @@ def start(effort: Effort) -> Iterator[Row]:
 
     for interface, peers in (("wsgi", ["granian", "gunicorn"]), ("asgi", ["granian", "h2corn", "uvicorn"])):
         wanted = effort.pick(lineup("bare", interface, peers, workers=2, cpus=ALL_CPUS))
-        if OURS in (figures := alternate(wanted, effort.rounds, turn)):
-            work = f"From start to the first answer, 2 {interface.upper()} workers"
-            yield Row(work, "ms", figures[OURS]["ms"], peers_in(figures, "ms"), lower=True, limit=120)
+        work = f"From start to the first answer, 2 {interface.upper()} workers"
+        yield from rows(work, "ms", alternate(wanted, effort.rounds, turn), "ms", limit=120)

@@ -53,6 +53,6 @@ def identical(effort: Effort) -> Iterator[Row]:
 def counting(effort: Effort) -> Iterator[Row]:
     wanted = lineup("counting", "wsgi", workers=2, cpus=ALL_CPUS)
     wanted[alone := f"{OURS}, 1 worker"] = launch(OURS, "counting", "wsgi", cpus=ALL_CPUS)
-    figures = start_and_race(wanted, effort, from_wrk(Visitors(), cpus=ALL_CPUS))
+    figures = start_and_race(wanted, effort, from_wrk(Visitors(), connections=16, cpus=ALL_CPUS))
     beside = {"1 worker": figures[alone]["rate"]} if alone in figures else {}
     yield from rate_rows("A CPU-bound app on 2 workers", figures, beside=beside)

@@ -8,7 +8,22 @@ from bench.servers import Launch, Server, request
 
 
 def test_the_classic_experiment_reports_both_runs_through_a_reload_and_a_kill():
-    command = [sys.executable, "-m", "bench", "-c", "8", "-d", "2", "-w", "2", "--reload", "1", "--kill", "1"]
+    command = [
+        sys.executable,
+        "-m",
+        "bench",
+        "classic",
+        "-c",
+        "8",
+        "-d",
+        "2",
+        "-w",
+        "2",
+        "--reload",
+        "1",
+        "--kill",
+        "1",
+    ]
     output = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     assert "prefork, 1 worker" in output and "prefork, 2 workers" in output
     runs = re.findall(r"Shares by pid: \d+ .*?([\d,]+) served, (\d+) errors", output, re.DOTALL)

@@ -1,9 +1,10 @@
 import pytest
 
 from bench import report, results, runner
+from bench.lineup import rows
 from bench.processes import BenchError
 from bench.results import Row, Suite
-from bench.rounds import Effort
+from bench.rounds import Effort, alternate
 
 
 @pytest.mark.parametrize(
@@ -26,35 +27,39 @@ def test_a_row_is_judged_against_the_best_peer(row, ratio, met):
 
 def test_a_failure_stops_nothing_and_a_rerun_replaces_only_its_own_rows(tmp_path, monkeypatch):
     charts = pytest.importorskip("bench.charts", reason="needs the bench extra")
-    figures = iter([111, 222])
+    figures = iter([111, 222, 999])
 
     def broken(effort):
         raise BenchError("no server")
 
-    suite = Suite(
-        "Serving",
-        "The method.",
-        {
-            "broken": broken,
-            "asgi": lambda effort: [Row("Hello", "requests/s", next(figures), {"peer": 200}, times=2)],
-            "steady": lambda effort: [Row("Steady", "ms", 333, lower=True, limit=400)],
-        },
-    )
+    def curve(effort):
+        return [Row("Goodput, WSGI", "%", next(figures), {"peer": 200}, times=2, x=1.5)]
+
+    def one_peer_missing(effort):
+        taken = alternate(
+            {"prefork": 333, "absent": 0, "peer": 444}, 3, lambda ms: {"ms": ms or broken(effort)}
+        )
+        return rows("Steady", "ms", taken, "ms")
+
+    suite = Suite("Serving", "The method.", {"broken": broken, "curve": curve, "steady": one_peer_missing})
     page = tmp_path / "benchmarks.md"
-    page.write_text(f"Introduction\n{report.MARKER}\nOld tables")
+    page.write_text(report.PAGE.read_text())
     monkeypatch.setattr(results, "SAVED", tmp_path / "saved")
-    monkeypatch.setattr(results, "suite_names", lambda: ["speed"])
     monkeypatch.setattr(results, "load_suite", lambda name: suite)
     monkeypatch.setattr(report, "PAGE", page)
     monkeypatch.setattr(charts, "DIRECTORY", tmp_path / "charts")
+    for package in results.PUBLISHED:
+        report.replace_part(package, f"Old table of {package}")
 
-    assert runner.run("speed", suite, list(suite.measurements), Effort(1, 1)) == ["broken"]
-    assert runner.run("speed", suite, ["asgi"], Effort(1, 1)) == []
-    report.publish()
+    assert runner.run("overload", suite, list(suite.measurements), Effort(1, 1)) == ["broken"]
+    assert runner.run("overload", suite, ["curve"], Effort(1, 1)) == []
+    assert runner.run("overload", suite, ["curve"], Effort(1, 1, only=("prefork",))) == []
+    for package in results.PUBLISHED:
+        report.publish(package)
 
     text = page.read_text()
-    assert text.startswith("Introduction") and "Old tables" not in text
-    assert "| asgi | Hello, requests/s | 222 | peer 200 | 1.11x | 2x | NO |" in text
-    assert "| 333 |" in text and "| broken | The measurement failed |" in text
-    assert "1 of 3 targets are met" in text
-    assert sorted(path.name for path in charts.DIRECTORY.iterdir()) == ["headline.svg", "speed.svg"]
+    assert "Old table of overload" not in text and text.count("Old table") == len(results.PUBLISHED) - 1
+    assert "| Goodput, WSGI, % | 222 | peer 200 | 1.11x |" in text
+    assert "| Steady, ms | 333 | peer 444 | 1.33x |" in text and "absent from steady" in text
+    assert "| The measurement broken failed |" in text
+    assert [path.name for path in charts.DIRECTORY.iterdir()] == ["overload.svg"]

@@ -1,0 +1,1 @@
+"""Small and large inputs that nothing was tuned to."""

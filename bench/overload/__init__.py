@@ -1,0 +1,1 @@
+"""What is still answered in time when more arrives than can be served."""

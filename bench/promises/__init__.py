@@ -1,0 +1,1 @@
+"""A figure for each promise, and what the server takes in memory."""
