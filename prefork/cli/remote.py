@@ -19,6 +19,8 @@ _TIME_TO_EXIT = 2.0
 
 
 class Remote:
+    """A connection to one running master. The kernel, and not the peer, says whose it is."""
+
     def __init__(self, address: str) -> None:
         """Raises OSError."""
         sock = socket.socket(socket.AF_UNIX)
@@ -63,7 +65,7 @@ class Remote:
 
 
 class ServerGone(PreforkError):
-    pass
+    """The master ended before it gave the outcome."""
 
 
 def command(function: Callable[..., None]) -> click.Command:

@@ -15,6 +15,8 @@ PROXY = ("proxy",)
 
 @dataclass(frozen=True)
 class Declaration:
+    """All that is known of one setting besides its name: how it is read, shown in --help, and reloaded."""
+
     default: str | None  # as a user would type it
     read: Callable[[object], Any]
     metavar: str  # empty for a switch

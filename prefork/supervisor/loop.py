@@ -16,7 +16,6 @@ Everything else in the master listens, with `on`:
     waiting(news)      a reload or a stop is taking a while
 """
 
-import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable
@@ -25,8 +24,6 @@ from time import monotonic
 from typing import Any
 
 from prefork.config import Settings
-from prefork.config.settings import flag
-from prefork.config.sources import Configuration, merge_reread
 from prefork.errors import PreforkError
 from prefork.log import logger
 from prefork.process import descriptors
@@ -34,11 +31,12 @@ from prefork.process.channel import Message
 from prefork.process.reactor import Reactor
 from prefork.process.scoreboard import BUSY_SINCE
 from prefork.process.system import ExitStatus
-from prefork.supervisor import errand, headroom
+from prefork.supervisor import headroom
 from prefork.supervisor import records as r
 from prefork.supervisor.children import Child
 from prefork.supervisor.policy import Policy
 from prefork.supervisor.program import Program
+from prefork.supervisor.releases import Prepared, Releases
 from prefork.supervisor.templates import Place, Template
 
 _LONGEST_SLEEP = 1.0
@@ -47,26 +45,17 @@ _LAST_START = 5.0  # how long a stop waits for a worker, if requests are waiting
 _RECHECK = 0.02
 _SUPERSEDED = "The files have changed again."
 
-Plan = Callable[[Settings], dict[str, r.Pool]]
-
 
 class Supervisor:
-    """Runs the policy against real processes. Only `reactor.call_from_thread` may be used from another thread.
+    """Runs the policy against real processes. Only `reactor.call_from_thread` may be used from another thread."""
 
-    `plan` says which pools some settings call for. A reload calls it and `reread` on a thread.
-    """
-
-    def __init__(
-        self, first: Configuration, plan: Plan, reread: Callable[[], Configuration], place: Place
-    ) -> None:
+    def __init__(self, releases: Releases, first: Prepared) -> None:
         self.reactor = Reactor()
-        self.policy = Policy(
-            r.Release(1, first.settings, plan(first.settings), first.variables), headroom.for_worker
-        )
+        self.policy = Policy(first.release, headroom.for_worker)
         self.children: dict[int, Child] = {}
         self.templates: dict[r.Release, Template] = {}
-        self.place = place
-        self.program = Program(place.directory)
+        self.place = releases.place
+        self.program = Program(self.place.directory)
         self.descriptor_limit = descriptors.raise_limit()
         self.resumed_at = 0.0  # when the master last found that it had been suspended
         self.stop_requested = False
@@ -77,13 +66,11 @@ class Supervisor:
         self.before_stop: Callable[[Callable[[], object]], object] = lambda proceed: proceed()
         # Each says whether work is waiting with no worker to do it.
         self.stranded: list[Callable[[], bool]] = []
-        self._plan = plan
-        self._reread = reread
-        self._release_ids = itertools.count(2)
+        self._releases = releases
         self._reload_wanted = False
         self._failure: str | None = None
         self._listeners: dict[str, list[Callable[..., object]]] = defaultdict(list)
-        self._add_template(self.policy.current, place.resolved(first.settings.chdir))
+        self._add_template(first.release, first.place)
 
     @property
     def settings(self) -> Settings:
@@ -117,13 +104,8 @@ class Supervisor:
 
     def scale(self, size: int, pool: str | None = None) -> None:
         pool = pool or self.main_pool
-        if size != self.policy.size(pool):
-            logger.info(
-                "Scaling from %d to %d %ss.",
-                self.policy.size(pool),
-                size,
-                self.policy.current.pools[pool].label,
-            )
+        if size != (before := self.policy.size(pool)):
+            logger.info("Scaling from %d to %d %ss.", before, size, self.policy.current.pools[pool].label)
             self.policy.scale(pool, size)
 
     def stop(self, at_once: bool = False) -> None:
@@ -217,28 +199,14 @@ class Supervisor:
         self._reload_wanted, self.rereading = False, True
         self.reloads += 1
         self.emit("rereading")
-        release = r.Release(next(self._release_ids), self.settings, self.policy.current.pools)
-        limit = self.settings.boot_timeout
-        late = f"The settings could not be read in {limit:g}s (--boot-timeout)."
-        errand.run(
-            self.reactor, partial(self._prepare, release), partial(self._on_prepared, release), limit, late
-        )
+        self._releases.prepare_next(self.policy.current, self.reactor, self._on_prepared)
 
-    def _prepare(self, blank: r.Release) -> tuple[r.Release, Place]:
-        """Everything that reads the disk. It runs on a thread, and so changes nothing."""
-        reread = self._reread()
-        settings, stuck = merge_reread(blank.settings, reread.settings)
-        release = r.Release(blank.id, settings, self._plan(settings), reread.variables)
-        release.needs_restart = [flag(name) for name in stuck]
-        return release, self.place.resolved(settings.chdir)
-
-    def _on_prepared(self, blank: r.Release, outcome: tuple[r.Release, Place] | Exception) -> None:
+    def _on_prepared(self, prepared: Prepared) -> None:
         self.rereading = False
-        if isinstance(outcome, Exception):
-            return self._refuse_reload(blank, str(outcome))
-        release, place = outcome
-        if obstacle := self._obstacle_to(release):
-            return self._refuse_reload(release, obstacle)
+        release, place, failure = prepared
+        if failure := failure or self._obstacle_to(release):
+            self.emit("reloading", release)
+            return self._perform(r.Reloaded(release, failure))
         logger.info("Reloading.")
         if release.needs_restart:
             logger.warning("Only a restart can change %s.", ", ".join(release.needs_restart))
@@ -253,10 +221,6 @@ class Supervisor:
         if running and release.settings.preload and release.settings.max_surge is None:
             return headroom.lacking_for_template(running.pid)
         return None
-
-    def _refuse_reload(self, release: r.Release, cause: str) -> None:
-        self.emit("reloading", release)
-        self._perform(r.Reloaded(release, cause))
 
     # Actions
 

@@ -21,6 +21,7 @@ from prefork.supervisor.lending import Desk
 from prefork.supervisor.loop import Supervisor
 from prefork.supervisor.post import Post
 from prefork.supervisor.records import Pool
+from prefork.supervisor.releases import Releases
 from prefork.supervisor.reporting.control import Control
 from prefork.supervisor.reporting.meter import Meter
 from prefork.supervisor.reporting.totals import Totals
@@ -31,7 +32,10 @@ from prefork.supervisor.watchdog import Watchdog
 
 
 class Master:
-    """`command` is serve, work, proxy or run. `spell` names the settings in `given` as the user knows them."""
+    """One whole server. Making it only reads the settings; `run` opens everything, and closes it however it ends.
+
+    `command` is serve, work, proxy or run. `spell` names the settings in `given` as the user knows them.
+    """
 
     def __init__(
         self,
@@ -52,7 +56,8 @@ class Master:
         self.remarks = first.remarks  # for the log, once there is one
         self.command = command
         self.restart = restart
-        self.supervisor = supervisor = Supervisor(first, self._plan, read, place)
+        releases = Releases(place, self._plan, read)
+        self.supervisor = supervisor = Supervisor(releases, releases.first(first))
         self.view = View(command, supervisor, Totals(supervisor), Meter(supervisor))
         self.post = Post(supervisor)
         self._resources = ExitStack()

@@ -24,6 +24,8 @@ def attach(supervisor: Supervisor) -> None:
 
 
 class _Discovery:
+    """One watch for each target that a living worker's routes name. A new worker waits for its first lists."""
+
     def __init__(self, supervisor: Supervisor) -> None:
         settings = supervisor.settings
         self._reactor = supervisor.reactor

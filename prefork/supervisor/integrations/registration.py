@@ -58,6 +58,8 @@ def _address(listener: Listener, advertise: str | None, registry: Registry) -> s
 
 
 class _Registration:
+    """Keeps one entry in the registry alive. A graceful stop waits for its withdrawal, but not for long."""
+
     def __init__(self, supervisor: Supervisor, registry: Registry, service: str, address: str) -> None:
         self._supervisor = supervisor
         self._registry = registry

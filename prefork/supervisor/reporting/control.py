@@ -23,6 +23,8 @@ _STOPPING = "The server is stopping."
 
 
 class Control:
+    """Carries out commands. Each caller is remembered until the outcome that it awaits, or until it hangs up."""
+
     def __init__(self, view: View, listeners: list[Listener]) -> None:
         self._view = view
         self._supervisor = supervisor = view.supervisor

@@ -17,6 +17,8 @@ _MOST_NAMED = 4
 
 
 class Waits:
+    """Looks only while a stop or a reload is under way, and leaves a quick one without a word."""
+
     def __init__(self, view: View) -> None:
         self._view = view
         self._supervisor = supervisor = view.supervisor
