@@ -24,15 +24,13 @@ def code_of(error: SystemExit) -> int:
 def remember_files() -> None:
     """Call this before `gc.freeze`, which hides the files that are open from `end`."""
     _inherited_files[:] = _open_files()
+    _flush(_inherited_files)  # or each child would write what is in their buffers now
 
 
 def end(code: int) -> NoReturn:
     """Write out every buffer and exit, from any thread, leaving the heap as it is. Below 0, die by that signal."""
     try:
-        for file in (*_inherited_files, *_open_files()):
-            with suppress(Exception):
-                if file.writable():
-                    file.flush()
+        _flush(_inherited_files + _open_files())
         flush_streams()
     finally:
         if code < 0:
@@ -70,6 +68,13 @@ def flush_streams() -> None:
 def die_by(number: int) -> None:
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
+
+
+def _flush(files: list[io.IOBase]) -> None:
+    for file in files:
+        with suppress(Exception):
+            if file.writable():
+                file.flush()
 
 
 def _open_files() -> list[io.IOBase]:

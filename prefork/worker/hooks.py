@@ -15,7 +15,7 @@ from prefork.config import Settings
 from prefork.config.values import suggestion
 from prefork.errors import PreforkError
 from prefork.log import logger
-from prefork.process import system
+from prefork.process import exits, system
 from prefork.worker import loading, runtime
 from prefork.worker.current import current_worker
 
@@ -56,7 +56,8 @@ def run_exit_hook(worker: ExitedWorker, settings: Settings) -> NoReturn:
         if hook := _load(settings.hooks or "").get(EXIT):
             _call_and_log(EXIT, hook, worker)
     finally:
-        runtime.end(0)
+        # A preloaded app's exit handlers are for its workers to run.
+        (exits.end if settings.preload else runtime.end)(0)
 
 
 def _load(name: str) -> dict[str, Hook]:

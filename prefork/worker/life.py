@@ -11,6 +11,7 @@ from prefork.config import Settings
 from prefork.log import logger
 from prefork.process import system
 from prefork.process.channel import Message
+from prefork.process.scoreboard import FINAL
 from prefork.worker import loading, main_module, pinning, runtime
 from prefork.worker.hangs import Hangs
 from prefork.worker.runtime import Runtime
@@ -62,7 +63,8 @@ def _work(entry: ModuleType, running: Runtime) -> int:
         entry.run(running)
     except BaseException as error:
         return runtime.exit_code_of(error) if running.started else _fail(running, error)
-    return running.exit_code
+    # An init system signals every process at once, and a worker that so joins in a stop has ended as it should.
+    return 0 if running.exit_code < 0 and running.board.orders[FINAL] else running.exit_code
 
 
 def _work_and_end(entry: ModuleType, running: Runtime) -> NoReturn:

@@ -58,11 +58,9 @@ def test_arguments_options_path_and_main_module_outlast_a_reload(launch, write, 
 def test_an_app_that_the_script_hands_over_has_all_that_the_script_gave_it(launch, write, preload):
     source = f"""
         import sys, prefork
-        from prefork.worker import main_module
         if __name__ == "__main__":
             try:
-                main_module.offer(lambda request: sys.argv[1])
-                prefork.Cluster("__main__", bind="127.0.0.1:0", workers=2, preload={preload}).run()
+                prefork.run(lambda request: sys.argv[1], port=0, workers=2, preload={preload})
             finally:
                 print("tidied up")
     """
@@ -107,6 +105,7 @@ def test_only_success_has_the_exit_code_0(given, code):
 WRITER = """
     import atexit, ctypes, os, tempfile
     file = open("written", "a")
+    file.write("once, ")
     atexit.register(print, "at exit")
     scratch = []
 
@@ -123,15 +122,24 @@ WRITER = """
 @pytest.mark.parametrize("how", ["stop", "preloaded", "term"])
 def test_a_worker_that_leaves_writes_out_every_buffer(serve, write, tmp_path, how):
     write("app.py", WRITER)
-    server = serve("app:app", *["--preload"] * (how == "preloaded"), env=BUFFERED)
+    server = serve(
+        "app:app", *["--preload"] * (how == "preloaded"), workers=1 + (how == "preloaded"), env=BUFFERED
+    )
     server.ask()
     if how == "term":
         os.kill(server.workers()[0], signal.SIGTERM)
         server.wait_log("at exit")
     assert server.stop() == 0
     assert all(each in server.log for each in ("half a line", "from C", "at exit"))
-    assert (tmp_path / "written").read_text() == "kept"
+    assert (tmp_path / "written").read_text().count("kept") == 1
+    assert how == "term" or (tmp_path / "written").read_text() == "once, kept"
     assert how != "stop" or not list(tmp_path.glob("scratch*"))
+
+
+def test_a_stop_that_signals_the_whole_group_is_as_clean_as_any(serve):
+    server = serve("sample:handler", workers=2)
+    os.killpg(server.pid, signal.SIGTERM)
+    assert server.wait() == 0 and "while draining" not in server.log
 
 
 def test_a_worker_that_is_killed_has_lost_no_line(serve, write):
