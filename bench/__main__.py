@@ -3,6 +3,7 @@
 With no command, measures everything, and writes the tables of docs/benchmarks.md and its charts.
 """
 
+import compileall
 import fnmatch
 import multiprocessing
 import random
@@ -17,7 +18,7 @@ import click
 from bench import report, results, runner, wrk
 from bench.classic import experiment
 from bench.lineup import INTERFACES
-from bench.processes import ALL_CPUS, BenchError, prepare
+from bench.processes import ALL_CPUS, ROOT, BenchError, prepare
 from bench.rounds import Effort
 from bench.servers import HOST
 from bench.soak import trial
@@ -33,6 +34,9 @@ _rounds = click.option("--rounds", type=_COUNT, help="Turns that each contestant
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
         prepare()
+        # pip compiles the peers, but not a checkout, which PYTHONDONTWRITEBYTECODE would leave slow to start.
+        for package in ("prefork", "bench/apps", "examples"):
+            compileall.compile_dir(ROOT / package, quiet=2)
         try:
             return super().invoke(context)
         except BenchError as error:

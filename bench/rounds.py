@@ -45,16 +45,20 @@ def excusing(name: str) -> Iterator[None]:
 
 
 def alternate(
-    contestants: Mapping[str, T], rounds: int, measure: Callable[[T], Figures]
+    contestants: Mapping[str, T], rounds: int, measure: Callable[[T], Figures], worst: bool = False
 ) -> dict[str, Figures]:
-    """Measure each contestant once a round, and return the median of each of its figures."""
+    """Measure each contestant once a round, and return the median of each of its figures, or the highest."""
     taken: dict[str, list[Figures]] = {name: [] for name in contestants}
     for _ in range(rounds):
         for name in list(taken):
             runs = taken.pop(name)
             with excusing(name):
                 taken[name] = [*runs, measure(contestants[name])]
-    return {name: medians(runs) for name, runs in taken.items()}
+    return {name: (_highest if worst else medians)(runs) for name, runs in taken.items()}
+
+
+def _highest(runs: Sequence[Figures]) -> Figures:
+    return {column: max(run[column] for run in runs) for column in runs[0]}
 
 
 def medians(runs: Sequence[Figures]) -> Figures:

@@ -102,9 +102,11 @@ def kill(peers: Peers, effort: Effort, **options: Any) -> Iterator[Row]:
     for interface, names in peers.items():
         wanted = effort.pick(lineup("paced", interface, names, **_PAIR, **options))
         # A new server each time, as granian gives up if a worker dies twice within a few seconds.
-        figures = alternate(wanted, effort.rounds, lambda each: _on_new_server(each, _kill_under_load))
+        figures = alternate(
+            wanted, effort.rounds, lambda each: _on_new_server(each, _kill_under_load), worst=True
+        )
         work = f"kill -9 of a worker under 32 clients, {label(interface, **options)}"
-        yield from rows(work, "failed requests", figures, "failed", limit=1)
+        yield from rows(work, "most requests failed", figures, "failed", limit=1)
 
 
 async def _until_serving_again(server: Server) -> Figures:

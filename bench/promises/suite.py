@@ -10,7 +10,8 @@ METHOD = """
 These are the first four [promises](promises.md); the fifth is the table on speed. Two workers share all the
 CPUs with clients that never retry. For the p99, 250 requests a second come on 64 kept-alive connections, and a
 200 ms request twice a second. gunicorn's sync workers close every connection, which is why it does well there
-and on a kill. Stalled clients are silent, stop halfway through a head or a body, or never read their answer.
+and on a kill. A kill's figure is the worst of its turns.
+Stalled clients are silent, stop halfway through a head or a body, or never read their answer.
 """
 
 _PEERS = {"wsgi": ("granian", "gunicorn"), "asgi": ("h2corn", "uvicorn")}
