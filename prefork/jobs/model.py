@@ -6,6 +6,8 @@
        ▲         ▲         │
        └─────────┴─────────┘ another attempt
 
+A job that waits for other jobs is delayed, and has no time until they are complete.
+
 An id is the microsecond of the enqueue, made unique by the store, and then a secret. So ids sort
 in the order of arrival, need no index of their own, and cannot be guessed. Times are Unix seconds
 by the store's clock. Arguments, results and policies are JSON text here.
@@ -20,6 +22,13 @@ State = Literal["queued", "delayed", "active", "complete", "failed", "cancelled"
 UNFINISHED: tuple[State, ...] = ("queued", "delayed", "active")
 FINISHED: tuple[State, ...] = ("complete", "failed", "cancelled")
 STATES = UNFINISHED + FINISHED
+
+Action = Literal["retry", "cancel", "remove"]
+APPLIES_TO: dict[Action, tuple[State, ...]] = {
+    "retry": ("delayed", *FINISHED),
+    "cancel": UNFINISHED,
+    "remove": STATES,
+}
 
 EVERY_TASK = "*"
 """Stands for the whole queue among the paused tasks."""
@@ -58,6 +67,9 @@ class Record(NamedTuple):
     arguments: str
     unique: str | None = None
     run_at: float | None = None
+    key: str | None = None
+    expires_at: float | None = None
+    awaits: int = 0  # how many jobs it runs after
     attempts: int = 0
     worker: str | None = None
     started_at: float | None = None
@@ -69,37 +81,64 @@ class Record(NamedTuple):
     result: str | None = None
 
 
+class Seen(NamedTuple):
+    """A job as somebody saw it. With no state, it stands for the job whatever has become of it."""
+
+    id: str
+    state: State | None = None
+    moment: float = 0.0  # when it finished, or else when it last started: this tells its runs apart
+
+    @classmethod
+    def of(cls, record: Record) -> "Seen":
+        return cls(record.id, record.state, record.finished_at or record.started_at or 0.0)
+
+
 class Order(NamedTuple):
     """What the jobs of one enqueue have in common."""
 
     task: str
     policy: str
-    priority: int
-    delay: float
-    run_at: float | None
+    priority: int = 0
+    delay: float = 0.0
+    run_at: float | None = None
+    expires_in: float | None = None
+    expires_at: float | None = None
+    after: Sequence[str] = ()
+    enqueuer: str | None = None  # the running job that asks; it hands its unique key on to a successor
 
 
 class Entry(NamedTuple):
-    """What is particular to one new job."""
+    """What is particular to one new job. A job that has one of the `aliases` is the same job, too."""
 
     arguments: str
-    unique: str | None
+    unique: str | None = None
+    key: str | None = None
+    aliases: Sequence[str] = ()
 
 
-_UNBEGUN = Record("", "", "queued", 0, "", "")[8:]
+class Placement(NamedTuple):
+    """What the store decided for the jobs of one enqueue. Their serials follow `serial`."""
+
+    state: State
+    run_at: float | None
+    expires_at: float | None
+    serial: int
 
 
-def new_records(
-    order: Order, entries: Sequence[Entry], state: State, run_at: float | None, after: int, secrets: str
-) -> list[Record]:
-    """The entries as they are when just stored, with the serials that follow `after`."""
-    task, policy, priority, _, _ = order
+_UNBEGUN = Record("", "", "queued", 0, "", "")[Record._fields.index("attempts") :]
+
+
+def new_records(order: Order, entries: Sequence[Entry], placement: Placement, secrets: str) -> list[Record]:
+    """The entries as they are when just stored."""
+    task, policy, priority = order[:3]
+    state, run_at, expires_at, last = placement
+    rest = (expires_at, len(order.after), *_UNBEGUN)
     records, start = [], 0
-    for serial, (arguments, key) in enumerate(entries, after + 1):
+    for serial, (arguments, unique, key, _) in enumerate(entries, last + 1):
         job_id = serial.to_bytes(SERIAL_DIGITS // 2).hex() + secrets[start : start + SECRET_DIGITS]
         start += SECRET_DIGITS
-        fields = (job_id, task, state, priority, policy, arguments, key, run_at)
-        records.append(tuple.__new__(Record, fields + _UNBEGUN))  # twice as quick as Record(...)
+        fields = (job_id, task, state, priority, policy, arguments, unique, run_at, key)
+        records.append(tuple.__new__(Record, fields + rest))  # twice as quick as Record(...)
     return records
 
 
@@ -111,7 +150,14 @@ class Claim(NamedTuple):
     task: str
     attempt: int
     policy: str
-    arguments: str
+    arguments: str = ""
+    key: str | None = None
+    waited: float = 0.0  # seconds since the job was due
+
+    @property
+    def run(self) -> str:
+        """Names this attempt among all attempts at all jobs."""
+        return self.token + self.id
 
 
 class Outcome(NamedTuple):
@@ -125,6 +171,7 @@ class Outcome(NamedTuple):
     traceback: str | None = None
     delay: float = 0.0
     refund: bool = False
+    key: str | None = None  # for a job that was stored without the key that its task's limits go by
 
 
 class Lease(NamedTuple):
@@ -133,27 +180,41 @@ class Lease(NamedTuple):
     worker: str
     origin: str
     seconds: float
+    tasks: Sequence[str] = ()
+
+
+class Limit(NamedTuple):
+    """What holds a task's jobs back, over all hosts: all of them together, or those of each key. 0 is none."""
+
+    concurrency: int = 0
+    interval: float = 0.0  # between starts
+    keyed: bool = False
 
 
 class Demand(NamedTuple):
-    """A worker's request for jobs.
+    """A worker's request for up to `most` jobs.
 
-    It gets the first job in line whose task is neither paused nor at its limit. If that task is
-    quick, the jobs behind it follow for as long as theirs are quick too, up to `most`. A task with
-    a limit is never quick, so a worker takes up at most one place under a limit.
+    It gets the first job in line that is of one of its `tasks`, not paused and within its limit. If
+    that task is one of `together`, the jobs behind it follow for as long as theirs are too.
+
+    A job under a concurrency limit takes a place, and keeps it, even if it is cancelled, until its
+    worker leaves or makes a demand that does not list it as `running`.
     """
 
     lease: Lease
     token: str
     most: int
-    quick: Sequence[str]
-    limits: Mapping[str, int]
+    together: Sequence[str]
+    limits: Mapping[str, Limit]
+    tasks: Sequence[str]
+    crew: str = ""  # the same for all workers that have the same tasks: waking one of them is enough
+    running: Sequence[str] = ()
 
 
 class Batch(NamedTuple):
     claims: list[Claim]
     next_due: float | None = None
-    """Seconds until the next delayed job may run."""
+    """Seconds until the next job that is delayed, or held back by a rate, may run."""
 
 
 class WorkerInfo(NamedTuple):
@@ -162,6 +223,15 @@ class WorkerInfo(NamedTuple):
     name: str
     origin: str
     expired: bool
+    tasks: Sequence[str] | None = ()  # None for a worker that an upgrade of the store has shut out
+
+
+class Timer(NamedTuple):
+    """A periodic task's row. `plan` is JSON that the store only compares, and replaces."""
+
+    task: str
+    plan: str
+    last_job: str | None
 
 
 class Event(NamedTuple):
@@ -186,3 +256,8 @@ class Filter(NamedTuple):
     state: State | None
     task: str | None
     text: str | None
+
+    @property
+    def id_start(self) -> str | None:
+        """The text, if it could be the start of an id, which then matches too."""
+        return self.text.lower() if self.text and re.fullmatch("[0-9a-fA-F]{6,40}", self.text) else None

@@ -5,10 +5,11 @@ of a claim takes effect only while the job is active under that claim's token, s
 one does nothing. Ids are well formed by the time they get here. No connection survives a fork.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from prefork.jobs.model import (
+    Action,
     Batch,
     Claim,
     Demand,
@@ -19,19 +20,31 @@ from prefork.jobs.model import (
     Order,
     Outcome,
     Record,
+    Seen,
     State,
     Throughput,
+    Timer,
     WorkerInfo,
 )
 
-FORMAT = 1
-"""The version of what is stored. A store with a higher one is refused."""
+FORMAT = 2
+"""The version of what is stored. A store with a lower one is upgraded, and one with a higher refused."""
 
 CHUNK = 2000
 """The most jobs that one call is given, or changes of its own accord."""
 
 POLL = 1.0
 """Seconds after which an idle worker looks for jobs without having been woken."""
+
+CREW_KEPT = 20
+"""Seconds for which a crew of workers is still woken after one of them last went to sleep."""
+
+RATE_SLACK = 0.02
+"""Seconds by which a start under a rate may be late without putting off the next."""
+
+EXPIRED = "Expired: it was still waiting when its time ran out."
+LET_DOWN = "Job %s, which it waits for, %s."
+ENDINGS = {"failed": "has failed", "cancelled": "was cancelled", "removed": "was removed"}
 
 BUCKET = 5
 HISTORY = 24 * 3600
@@ -51,13 +64,16 @@ def newer_format(where: str, found: int) -> str:
 
 class Store(Protocol):
     def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
-        """Store jobs durably. An entry whose key an unfinished job of the task has yields that job."""
+        """Store jobs durably. An entry whose key an unfinished job of the task has yields that job.
+
+        Jobs that come after others fail at once if one of those has failed, or is cancelled or gone.
+        """
 
     def exchange(self, outcomes: Sequence[Outcome], demand: Demand | None = None) -> Batch:
-        """Settle claims; then, given a demand, queue the delayed jobs that are due and claim."""
+        """Settle claims; then, given a demand, queue the jobs that are due, fail the expired, and claim."""
 
     def wait(self, timeout: float, interrupt: int) -> None:
-        """Sleep until there may be work, POLL at most, or until the descriptor is readable."""
+        """Sleep until there may be work for the last demand, POLL at most, or until the descriptor is readable."""
 
     def report(self, claim: Claim, progress: float, message: str | None) -> None: ...
 
@@ -69,23 +85,43 @@ class Store(Protocol):
     def held(self, worker: str) -> list[Claim]:
         """The worker's claims, without their arguments."""
 
-    def holds(self, claim: Claim) -> bool: ...
+    def lost(self, claims: Sequence[Claim]) -> list[Claim]:
+        """Those that no longer hold: their jobs were cancelled, removed, settled or taken over."""
 
     def leave(self, worker: str) -> None:
-        """Forget a worker and free its place under a task's limit, unless it still has claims."""
+        """Forget a worker and free its places under tasks' limits, unless it still has claims."""
 
     def workers(self) -> list[WorkerInfo]: ...
 
     def tidy(self, keep_for: float, keep_at_most: int) -> bool:
-        """Queue some jobs that are due and remove some that are past keeping. True if more remain."""
+        """Queue some jobs that are due and remove some that are past keeping. True if more remain.
 
-    def cancel(self, ids: Sequence[str]) -> int:
-        """Cancel those that are unfinished, and return how many."""
+        A job that an unfinished one comes after is kept.
+        """
 
-    def retry(self, ids: Sequence[str], states: Sequence[State]) -> int:
-        """Queue afresh those in one of the states whose unique key is free, and return how many."""
+    def change(self, action: Action, jobs: Sequence[Seen]) -> int:
+        """Act on the jobs that are still as seen, and in a state that the action applies to. Returns how many.
 
-    def remove(self, ids: Sequence[str], states: Sequence[State]) -> int: ...
+        A retry passes over a job whose unique key is taken, or that is waiting for others. A job that
+        comes after others waits again for those that are not complete.
+        """
+
+    def after(self, job_id: str) -> list[str]:
+        """The jobs that this one comes after, in the order given."""
+
+    def unmet(self, job_id: str, most: int) -> tuple[int, list[str]]:
+        """How many of them it is still waiting for, and some of those."""
+
+    def describe(self, tasks: Mapping[str, str]) -> None:
+        """Keep a text about each task, for processes that lack its code."""
+
+    def description(self, task: str) -> str | None: ...
+
+    def timers(self) -> tuple[float, list[Timer]]:
+        """The time now, and the periodic tasks."""
+
+    def set_timer(self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None) -> bool:
+        """If the task's plan is still `old`, replace it and add the job. None stands for no plan."""
 
     def set_paused(self, task: str, paused: bool) -> None: ...
 

@@ -1,15 +1,16 @@
 """Each change is one run of a Lua script beside this file; keys.lua describes what is stored."""
 
-import hashlib
 import json
-from collections.abc import Sequence
-from importlib.resources import files
+import os
+import select
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from prefork.jobs.codec import dumps
 from prefork.jobs.model import (
-    EVERY_TASK,
-    SECRET_DIGITS,
+    APPLIES_TO,
+    Action,
     Batch,
     Claim,
     Demand,
@@ -19,76 +20,76 @@ from prefork.jobs.model import (
     Lease,
     Order,
     Outcome,
+    Placement,
     Record,
+    Seen,
     State,
     Throughput,
+    Timer,
     WorkerInfo,
     new_records,
     new_secrets,
+    serial_of,
 )
-from prefork.jobs.stores import base
 from prefork.jobs.stores.base import CHUNK, POLL
-from prefork.jobs.stores.redis.link import Link, ScriptUnknown, readable
+from prefork.jobs.stores.redis.link import Link
+from prefork.jobs.stores.redis.scripts import ADD, REST
 
-
-class Script:
-    """keys.lua and the named parts, after the constants that they share with Python."""
-
-    def __init__(self, *parts: str) -> None:
-        names = ("CHUNK", "POLL", "BUCKET", "HISTORY", "EVENTS_KEPT", "LISTENING")
-        constants = {name: getattr(base, name) for name in names}
-        constants |= {"EVERY_TASK": EVERY_TASK, "SECRET_DIGITS": SECRET_DIGITS}
-        self.source = "".join(
-            [f"local {name} = {value!r}; " for name, value in constants.items()]
-            + [files(__package__).joinpath(f"{part}.lua").read_text() for part in ("keys", *parts)]
-        )
-        self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
-
-
-_ADD, _REST = Script("add"), Script("work", "manage")
-
-_NUMBERS = {"priority": int, "attempts": int} | dict.fromkeys(
-    ("run_at", "started_at", "finished_at", "progress"), float
+_NUMBERS = dict.fromkeys(("priority", "attempts", "awaits"), int) | dict.fromkeys(
+    ("run_at", "expires_at", "started_at", "finished_at", "progress"), float
 )
+_GLANCE = 0.125
+"""Seconds between looks at the descriptor that ends a wait: redis-py cannot wait for both."""
 
 
 class RedisStore:
     def __init__(self, url: str, location: str) -> None:
         self._link = Link(url, location)
         self._prefix = self._link.prefix
+        self._crew = ""
 
     def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
-        task, policy, priority, delay, run_at = order
         secrets = new_secrets(len(entries))
-        arguments, keys = zip(*entries, strict=True)
-        values = (task, policy, priority, delay or "", "" if run_at is None else run_at, secrets, *arguments)
-        wanted = [key or "" for key in keys] if any(keys) else ()
-        state, due, serial, *present = self._evaluate(_ADD, *values, *wanted)
-        records = new_records(order, entries, state, due and float(due), serial, secrets)
+        values = _flatten(order, entries, secrets)
+        if order.after:
+            reply = self._run("join", values, "\n".join(order.after), len(order.after))
+        else:
+            reply = self._link.evaluate(ADD, *values)
+        state, due, expiry, serial, *present = reply
+        placement = Placement(state, float(due) if due else None, float(expiry) if expiry else None, int(serial))
+        records = new_records(order, entries, placement, secrets)
         for place, row in present:
             records[place] = _record(row)
+        if order.after:  # They may have failed or been queued at once.
+            found = {record.id: record for record in self.get([record.id for record in records])}
+            return [found.get(record.id, record) for record in records]
         return records
 
     def exchange(self, outcomes: Sequence[Outcome], demand: Demand | None = None) -> Batch:
-        rows, next_due = self._run("exchange", outcomes, demand)
-        claims = [Claim(row[0], demand.token, *row[1:]) for row in rows] if demand else []
+        rows, next_due, stamp = self._run("exchange", outcomes, demand)
+        if not demand:
+            return Batch([])
+        self._crew, now = demand.crew, float(stamp)
+        claims = [
+            Claim(job_id, demand.token, task, attempt, policy, arguments, key, now - float(since or serial_of(job_id) / 1e6))
+            for job_id, task, attempt, policy, arguments, key, since in rows
+        ]
         return Batch(claims, None if next_due is False else next_due)
 
     def wait(self, timeout: float, interrupt: int) -> None:
-        line = self._link.send(("BZPOPMIN", self._prefix + "bell", POLL))
-        try:
-            ready = readable(min(timeout, POLL), line.fd, interrupt)
-            if not ready and timeout < POLL:
-                # Redis looks at time-outs only ten times a second, so end the wait by ringing.
-                self._link.call("ZADD", self._prefix + "bell", 0, "ring")
-            ready = ready or readable(2 * POLL, line.fd, interrupt)
-        except BaseException:
-            line.close()
-            raise
-        if line.fd in ready:
-            self._link.receive(line)
-        else:
-            line.close()
+        if timeout <= 0:
+            return
+        # Redis looks at time-outs only ten times a second, so a short wait is ended by a bell of its own.
+        own = f"{self._prefix}bell:{os.urandom(8).hex()}"
+        deadline = time.monotonic() + min(timeout, 2 * POLL)
+        with self._link.asking("BZPOPMIN", f"{self._prefix}bell:{self._crew}", own, POLL) as has_answered:
+            while not has_answered(min(_GLANCE, max(0.0, deadline - time.monotonic()))):
+                if time.monotonic() >= deadline:
+                    self._run("nudge", own)
+                    has_answered(POLL)
+                    return
+                if _readable(interrupt):
+                    return
 
     def report(self, claim: Claim, progress: float, message: str | None) -> None:
         self._run("report", claim.id, claim.token, str(progress), message)
@@ -102,26 +103,44 @@ class RedisStore:
     def held(self, worker: str) -> list[Claim]:
         return [Claim(*row) for row in self._run("held", worker)]
 
-    def holds(self, claim: Claim) -> bool:
-        return bool(self._link.call("HGET", f"{self._prefix}job:{claim.id}", "token") == claim.token)
+    def lost(self, claims: Sequence[Claim]) -> list[Claim]:
+        return [claims[place] for place in self._run("lost", [(claim.id, claim.token) for claim in claims])]
 
     def leave(self, worker: str) -> None:
         self._run("leave", worker)
 
     def workers(self) -> list[WorkerInfo]:
-        return [WorkerInfo(*row) for row in self._run("workers")]
+        return [
+            WorkerInfo(name, origin, expired, list(json.loads(tasks)) if tasks else None)
+            for name, origin, expired, tasks in self._run("workers")
+        ]
 
     def tidy(self, keep_for: float, keep_at_most: int) -> bool:
         return bool(self._run("tidy", keep_for, keep_at_most))
 
-    def cancel(self, ids: Sequence[str]) -> int:
-        return int(self._run("cancel", ids))
+    def change(self, action: Action, jobs: Sequence[Seen]) -> int:
+        return int(self._run("change", action, APPLIES_TO[action], jobs))
 
-    def retry(self, ids: Sequence[str], states: Sequence[State]) -> int:
-        return int(self._run("retry", ids, states))
+    def after(self, job_id: str) -> list[str]:
+        return str(self._link.call("GET", f"{self._prefix}after:{job_id}") or "").split()
 
-    def remove(self, ids: Sequence[str], states: Sequence[State]) -> int:
-        return int(self._run("remove", ids, states))
+    def unmet(self, job_id: str, most: int) -> tuple[int, list[str]]:
+        count, ids = self._run("unmet", job_id, most)
+        return count, sorted(ids)
+
+    def describe(self, tasks: Mapping[str, str]) -> None:
+        self._run("describe", tasks)
+
+    def description(self, task: str) -> str | None:
+        text: str | None = self._link.call("HGET", self._prefix + "descriptions", task)
+        return text
+
+    def timers(self) -> tuple[float, list[Timer]]:
+        now, rows = self._run("timers")
+        return float(now), [Timer(*row) for row in rows]
+
+    def set_timer(self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None) -> bool:
+        return bool(self._run("set_timer", task, old, new, job and _flatten(job[0], [job[1]], new_secrets(1))))
 
     def set_paused(self, task: str, paused: bool) -> None:
         self._run("set_paused", task, paused)
@@ -133,7 +152,7 @@ class RedisStore:
         return [_record(row) for row in self._run("get", ids)]
 
     def scan(self, where: Filter, before: str | None, most: int) -> tuple[list[Record], str | None]:
-        rows, cursor = self._run("scan", *where, before, most)
+        rows, cursor = self._run("scan", *where, where.id_start, before, most)
         return [_record(row) for row in rows], cursor or None
 
     def log(self, job_id: str, offset: int, most: int) -> list[str]:
@@ -158,13 +177,25 @@ class RedisStore:
 
     def _run(self, operation: str, *values: object) -> Any:
         """An empty list comes back as an empty dict, and None as False: Lua cannot tell them apart."""
-        return json.loads(self._evaluate(_REST, operation, dumps(values)))
+        return json.loads(self._link.evaluate(REST, operation, dumps(values)))
 
-    def _evaluate(self, script: Script, *values: str | float) -> Any:
-        try:
-            return self._link.call("EVALSHA", script.sha, "1", self._prefix, *values)
-        except ScriptUnknown:
-            return self._link.call("EVAL", script.source, "1", self._prefix, *values)
+
+def _readable(descriptor: int) -> bool:
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+def _flatten(order: Order, entries: Sequence[Entry], secrets: str) -> list[str]:
+    """As add.lua takes them."""
+    times = (order.delay or None, order.run_at, order.expires_in, order.expires_at)
+    values = [order.task, order.policy, str(order.priority), *["" if each is None else repr(each) for each in times]]
+    arguments, uniques, keys, _ = zip(*entries, strict=True)
+    values += (order.enqueuer or "", secrets, *arguments)
+    if any(uniques) or any(keys):
+        values += ["\n".join((entry.unique, *entry.aliases)) if entry.unique else "" for entry in entries]
+        values += [key or "" for key in keys]
+    return values
 
 
 def _record(row: list[str]) -> Record:
@@ -172,7 +203,6 @@ def _record(row: list[str]) -> Record:
     fields: dict[str, Any] = {"state": "queued"}
     fields.update(zip(("task", "priority", "policy", "arguments"), row[1].split("\n"), strict=True))
     fields.update(zip(row[2::2], row[3::2], strict=True))
-    fields.pop("token", None)
     for name in _NUMBERS.keys() & fields.keys():
         fields[name] = _NUMBERS[name](fields[name])
-    return Record(row[0], **fields)
+    return Record(row[0], **{name: fields[name] for name in fields.keys() & Record._fields})

@@ -1,130 +1,112 @@
 -- What workers and keepers do: claiming, reporting, settling and leases.
 
-local op = {}
-local FINISHED = { complete = true, failed = true, cancelled = true }
-
-local function set_of(list)
-  local set = {}
-  for _, item in ipairs(list) do set[item] = true end
-  return set
-end
-
--- Moves between states are gathered by route, so that a batch costs one command for each index.
-local routes = {}
-
--- `new` is false for a job that is removed. `score` is the priority in the line, or
--- the time in the timetable. The caller changes the job's own hash, and calls `commit` before any read.
-local function move(id, task, old, new, score, event)
-  local route = routes[#routes]
-  if not (route and route.task == task and route.old == old and route.new == new) then
-    route = { task = task, old = old, new = new, ids = {}, listed = {}, scored = {} }
-    routes[#routes + 1] = route
-  end
-  local n = #route.ids + 1
-  route.ids[n] = id
-  route.listed[2 * n - 1], route.listed[2 * n] = '0', id
-  route.scored[2 * n - 1], route.scored[2 * n] = score, id
-  announce(event or new or 'removed', id, task)
-end
-
-local function commit()
-  for _, route in ipairs(routes) do
-    local task, old, new, n = route.task, route.old, route.new, #route.ids
-    call('ZREM', prefix .. 'state:' .. old, unpack(route.ids))
-    if index_of(old, task) then call('ZREM', index_of(old, task), unpack(route.ids)) end
-    if call('HINCRBY', prefix .. 'count:' .. old, task, -n) == 0 then
-      call('HDEL', prefix .. 'count:' .. old, task)
-    end
-    if new then enter(new, task, route.listed, route.scored) end
-  end
-  routes = {}
-end
-
--- The task, priority and policy that a job was enqueued with, and its arguments.
-local function order_of(id)
-  local order = call('HGET', ORDERS, id)
-  if not order then return end
-  local _, last, task, priority, policy = string.find(order, '^([^\n]*)\n([^\n]*)\n([^\n]*)\n')
-  return task, priority, policy, string.sub(order, last + 1)
-end
-
-local function free_key(task, key)
-  if key then call('HDEL', prefix .. 'unique:' .. task, key) end
-end
-
--- Queues the delayed jobs that are due, and returns the seconds until the next is.
-local function promote()
-  local timetable = prefix .. 'time:delayed'
-  local first = call('ZRANGE', timetable, '0', '0', 'WITHSCORES')[2]
-  if first and tonumber(first) <= now then
-    for _, id in ipairs(call('ZRANGEBYSCORE', timetable, '-inf', stamp(now), 'LIMIT', 0, CHUNK)) do
-      local task, priority = unpack(call('HMGET', JOB .. id, 'task', 'priority'))
-      call('HSET', JOB .. id, 'state', 'queued')
-      move(id, task, 'delayed', 'queued', priority)
-    end
-    commit()
-    first = call('ZRANGE', timetable, '0', '0', 'WITHSCORES')[2]
-  end
-  return first and math.max(0, first - now) or false
-end
-
 local function settle(outcomes)
-  local ended, time = {}, stamp(now)
+  local ended = { complete = 0, failed = 0 }
   for _, outcome in ipairs(outcomes) do
-    local id, token, state, result, problem, traceback, delay, refund = unpack(outcome)
-    local job = JOB .. id
-    local holder, task, priority, key = unpack(call('HMGET', job, 'token', 'task', 'priority', 'unique'))
-    if holder == token then
+    local id, token, state, result, problem, traceback, delay, refund, key = unpack(outcome)
+    local job, hash = load(id), JOB .. id
+    if job and job.token == token then
       if refund then
-        call('HDEL', job, 'token')
-        call('HSET', job, 'state', state)
-        call('HINCRBY', job, 'attempts', -1)
+        call('HDEL', hash, 'token')
+        call('HSET', hash, 'state', state)
+        call('HINCRBY', hash, 'attempts', -1)
       elseif state == 'complete' then
-        call('HDEL', job, 'token', 'error', 'traceback')
-        call('HSET', job, 'state', state, 'finished_at', time, 'progress', '100', 'result', result)
+        call('HDEL', hash, 'token', 'error', 'traceback')
+        call('HSET', hash, 'state', state, 'finished_at', NOW, 'progress', '100', 'result', result)
       else
-        call('HDEL', job, 'token', 'traceback')
-        call('HSET', job, 'state', state, 'error', problem)
-        if traceback ~= null then call('HSET', job, 'traceback', traceback) end
-        if state == 'failed' then call('HSET', job, 'finished_at', time) end
-        if state == 'delayed' then call('HSET', job, 'run_at', stamp(now + delay)) end
+        call('HDEL', hash, 'token', 'traceback')
+        call('HSET', hash, 'state', state, 'error', problem)
+        if traceback ~= null then call('HSET', hash, 'traceback', traceback) end
+        if state == 'failed' then call('HSET', hash, 'finished_at', NOW) end
       end
       if FINISHED[state] then
-        free_key(task, key)
-        ended[state] = (ended[state] or 0) + 1
-        move(id, task, 'active', state, time)
+        ended[state] = ended[state] + 1
+        finish(job, state)
       else
-        move(id, task, 'active', state, state == 'queued' and priority or stamp(now + delay), not refund and 'retrying')
+        if state == 'delayed' then call('HSET', hash, 'run_at', stamp(now + delay)) end
+        if key ~= null then
+          call('HSET', hash, 'key', key)
+          job.key = key
+        end
+        move(job, state, state == 'queued' and job.priority or stamp(now + delay), not refund and 'retrying')
+        ring()
       end
     end
   end
-  commit()
-  for state, jobs in pairs(ended) do
-    local hour = prefix .. 'rate:' .. math.floor(now / 3600)
-    if call('HINCRBY', hour, math.floor(now / BUCKET) * BUCKET .. ':' .. state, jobs) == jobs then
-      call('EXPIRE', hour, HISTORY + 3600)
-    end
-  end
+  spread()
+  for state, jobs in pairs(ended) do tally(state, jobs) end
 end
 
 function op.renew(leases)
   for _, lease in ipairs(leases) do
-    call('HSET', prefix .. 'workers', lease[1], lease[2])
-    call('HSET', prefix .. 'leases', lease[1], stamp(now + lease[3]))
+    local worker, origin, seconds, tasks = unpack(lease)
+    call('HSET', prefix .. 'workers', worker, origin)
+    call('HSET', prefix .. 'leases', worker, stamp(now + seconds))
+    call(tasks[1] and 'HSET' or 'HSETNX', prefix .. 'skills', worker, cjson.encode(tasks))
   end
 end
 
--- Each task has a line of its own, so a million jobs that may not run cost nothing to pass over.
-local function open_lines(limits)
-  local lines, paused, places = {}, set_of(call('SMEMBERS', prefix .. 'paused')), {}
-  if paused[EVERY_TASK] then return lines end
-  if next(limits) then
-    for _, task in ipairs(call('HVALS', prefix .. 'places')) do places[task] = (places[task] or 0) + 1 end
+-- Limits. A key that is at its limit has its gate shut, which takes its whole line out of sight. So a claim
+-- costs the same however many jobs or keys are being held back.
+
+-- Seconds until another job may start; NEVER if one has to end first.
+local function wait_at(gate, limit)
+  local concurrency, interval = limit[1], limit[2]
+  if concurrency > 0 and (tonumber(call('HGET', prefix .. 'occupancy', gate)) or 0) >= concurrency then return NEVER end
+  return interval > 0 and math.max(0, (tonumber(call('ZSCORE', prefix .. 'starts', gate)) or 0) - now) or 0
+end
+
+-- One that waits for a place is looked at again after a while, in case its limit has been raised.
+local function shut_if_full(task, key, limit)
+  local seconds = wait_at(task .. '\n' .. key, limit)
+  if seconds == 0 then return false end
+  call('ZADD', prefix .. 'shut', stamp(now + (seconds == NEVER and 2 * POLL or seconds)), task .. '\n' .. key)
+  find_head(task, key)
+  return true
+end
+
+local function reopen(gate)
+  if call('ZREM', prefix .. 'shut', gate) == 1 then find_head(string.match(gate, '^(.-)\n(.*)$')) end
+end
+
+local function occupy(gate, limit, worker, run)
+  if limit[1] > 0 then
+    call('HSET', prefix .. 'places:' .. worker, run, gate)
+    call('HINCRBY', prefix .. 'occupancy', gate, 1)
   end
-  for _, task in ipairs(call('HKEYS', prefix .. 'count:queued')) do
-    if not paused[task] and (places[task] or 0) < (limits[task] or math.huge) then
-      lines[#lines + 1] = { task = task, fetched = 0, rows = {}, at = 1 }
+  if limit[2] > 0 then
+    local last = math.max(tonumber(call('ZSCORE', prefix .. 'starts', gate)) or 0, now - RATE_SLACK)
+    call('ZADD', prefix .. 'starts', stamp(last + limit[2]), gate)
+  end
+end
+
+local function vacate(worker, running)
+  local places = call('HGETALL', prefix .. 'places:' .. worker)
+  for n = 1, #places, 2 do
+    local run, gate = places[n], places[n + 1]
+    if not running[run] then
+      call('HDEL', prefix .. 'places:' .. worker, run)
+      if call('HINCRBY', prefix .. 'occupancy', gate, -1) == 0 then call('HDEL', prefix .. 'occupancy', gate) end
+      reopen(gate)
+      ring()
     end
+  end
+end
+
+-- Claiming. Each task has a line of its own, so a million jobs that may not run cost nothing to pass over.
+
+-- Forgets what was read of a line, and closes it if its task is at its limit.
+local function rewind(line)
+  line.wait = line.limit and not line.limit[3] and wait_at(line.task .. '\n', line.limit) or 0
+  line.rows, line.at, line.fetched = {}, 1, line.wait == 0 and 0
+  return line
+end
+
+local function open_lines(tasks, limits)
+  local lines, paused = {}, set_of(call('SMEMBERS', prefix .. 'paused'))
+  if paused[EVERY_TASK] then return lines end
+  for _, task in ipairs(call('HKEYS', prefix .. 'count:queued')) do
+    if tasks[task] and not paused[task] then lines[#lines + 1] = rewind({ task = task, limit = limits[task] }) end
   end
   return lines
 end
@@ -146,38 +128,79 @@ local function first_of(lines)
   return best
 end
 
+-- Claims a line's next job, unless its key turns out to be at its limit.
+local function take(line, worker, token)
+  local id, limit, hash = line.id, line.limit, JOB .. line.id
+  local attempts, progress, key, expires_at, run_at, started_at, retried_at =
+    unpack(call('HMGET', hash, 'attempts', 'progress', 'key', 'expires_at', 'run_at', 'started_at', 'retried_at'))
+  local keyed = limit and limit[3] and key
+  if keyed and shut_if_full(line.task, key, limit) then
+    commit()
+    return nil
+  end
+  local task, priority, policy, arguments = order_of(id)
+  attempts = attempts and tostring(attempts + 1) or '1'
+  call('HSET', hash, 'state', 'active', 'task', task, 'priority', priority, 'attempts', attempts, 'token', token,
+    'worker', worker, 'started_at', NOW)
+  if progress then call('HDEL', hash, 'progress', 'message') end
+  move({ id = id, task = task, state = 'queued', key = key, expires_at = expires_at }, 'active', false)
+  line.at = line.at + 2
+  if limit or key then
+    commit()
+    -- A job that lacks the key that its limit goes by will come back with one: see Outcome.
+    if keyed or limit and not limit[3] then occupy(task .. '\n' .. (keyed or ''), limit, worker, token .. id) end
+    if keyed then shut_if_full(task, key, limit) end
+  end
+  local since = math.max(tonumber(run_at) or 0, tonumber(started_at) or 0, tonumber(retried_at) or 0)
+  return { id, task, tonumber(attempts), policy, arguments, key or null, since > 0 and stamp(since) or null }
+end
+
+local function seconds_until(index)
+  return (tonumber(call('ZRANGE', prefix .. index, 0, 0, 'WITHSCORES')[2]) or 2 * NEVER) - now
+end
+
 function op.exchange(outcomes, demand)
   settle(outcomes)
-  if demand == null then
-    ring()
-    return { {}, false }
-  end
-  local lease, token, most, quick, limits = unpack(demand)
-  local next_due, claims, time = promote(), {}, stamp(now)
-  quick = set_of(quick)
-  call('HDEL', prefix .. 'places', lease[1])
-  local lines = open_lines(limits)
+  if demand == null then return { {}, false, NOW } end
+  local lease, token, most, together, limits, tasks, crew, running = unpack(demand)
+  vacate(lease[1], set_of(running))
+  if expire() then return { {}, 0, NOW } end
+  promote()
+  for _, gate in ipairs(due('shut')) do reopen(gate) end
+  together = set_of(together)
+  local claims, lines = {}, open_lines(set_of(tasks), limits)
   local line = first_of(lines)
-  while line and (#claims == 0 or #claims < most and quick[line.task] and quick[claims[1][2]]) do
-    local job = JOB .. line.id
-    local task, priority, policy, arguments = order_of(line.id)
-    local attempts, progress = unpack(call('HMGET', job, 'attempts', 'progress'))
-    attempts = attempts and tostring(attempts + 1) or '1'
-    call('HSET', job, 'state', 'active', 'task', task, 'priority', priority, 'attempts', attempts, 'token', token,
-      'worker', lease[1], 'started_at', time)
-    if progress then call('HDEL', job, 'progress', 'message') end
-    move(line.id, line.task, 'queued', 'active', false)
-    claims[#claims + 1] = { line.id, line.task, tonumber(attempts), policy, arguments }
-    line.at = line.at + 2
+  while line and #claims < most and (#claims == 0 or together[line.task] and together[claims[1][2]]) do
+    claims[#claims + 1] = take(line, lease[1], token)
+    if #routes == 0 then -- It has committed, so every line's positions have shifted.
+      for _, each in ipairs(lines) do rewind(each) end
+    end
     line = first_of(lines)
   end
-  if #claims > 0 then
-    op.renew({ lease })
-    if limits[claims[1][2]] then call('HSET', prefix .. 'places', lease[1], claims[1][2]) end
-    -- Work is left over, or this worker will be too busy to watch the timetable.
-    if line or next_due and next_due < POLL then ring() end
+  local next_due = math.min(seconds_until('time:delayed'), seconds_until('shut'))
+  for _, each in ipairs(lines) do
+    if each.wait > 0 then next_due = math.min(next_due, each.wait) end
   end
-  return { claims, next_due }
+  if #claims > 0 then op.renew({ lease }) end
+  -- Work is left over, or this worker may be too busy to watch the time.
+  if line or #claims > 0 and next_due < POLL then ring() end
+  if #claims < most and (tonumber(call('ZSCORE', prefix .. 'crews', crew)) or 0) < now + CREW_KEPT / 2 then
+    call('ZADD', prefix .. 'crews', stamp(now + CREW_KEPT), crew)
+  end
+  return { claims, next_due < NEVER / 2 and math.max(0, next_due), NOW }
+end
+
+function op.nudge(bell)
+  call('ZADD', bell, '0', 'ring')
+  call('EXPIRE', bell, CREW_KEPT)
+end
+
+function op.lost(claims)
+  local lost = {}
+  for n, claim in ipairs(claims) do
+    if call('HGET', JOB .. claim[1], 'token') ~= claim[2] then lost[#lost + 1] = n - 1 end
+  end
+  return lost
 end
 
 function op.report(id, token, progress, message)
@@ -200,7 +223,7 @@ function op.held(worker)
     local job = call('HMGET', JOB .. id, 'worker', 'token', 'attempts')
     if job[1] == worker then
       local task, _, policy = order_of(id)
-      claims[#claims + 1] = { id, job[2], task, tonumber(job[3]), policy, '' }
+      claims[#claims + 1] = { id, job[2], task, tonumber(job[3]), policy }
     end
   end
   return claims
@@ -208,14 +231,16 @@ end
 
 function op.leave(worker)
   if #op.held(worker) > 0 then return end
-  for _, key in ipairs({ 'workers', 'leases', 'places' }) do call('HDEL', prefix .. key, worker) end
+  for _, key in ipairs({ 'workers', 'leases', 'skills' }) do call('HDEL', prefix .. key, worker) end
+  vacate(worker, {})
   ring()
 end
 
 function op.workers()
   local workers, rows = {}, call('HGETALL', prefix .. 'workers')
   for n = 1, #rows, 2 do
-    workers[#workers + 1] = { rows[n], rows[n + 1], tonumber(call('HGET', prefix .. 'leases', rows[n])) < now }
+    local expired = tonumber(call('HGET', prefix .. 'leases', rows[n])) < now
+    workers[#workers + 1] = { rows[n], rows[n + 1], expired, call('HGET', prefix .. 'skills', rows[n]) }
   end
   return workers
 end

@@ -65,7 +65,7 @@ class Gate:
         try:
             fd = os.open(f"{self._path}-wal", os.O_RDONLY)
             try:
-                os.fdatasync(fd)
+                getattr(os, "fdatasync", os.fsync)(fd)  # macOS has only the latter.
             finally:
                 os.close(fd)
         except FileNotFoundError:
@@ -100,17 +100,19 @@ class Gate:
             db.set_busy_handler(self._keep_waiting)
             db.execute("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
             db.pragma("journal_size_limit", 64 << 20)
-            if self._is_new(db):
-                self._create(db)
-            elif db.pragma("journal_mode") != "wal":  # A copy that VACUUM INTO made is not.
+            found = self._format_of(db)
+            if db.pragma("journal_mode") != "wal":  # Nor is a copy that VACUUM INTO made.
                 self._use_wal(db)
+            if found < FORMAT:
+                self._upgrade(db)
         except BaseException:
             db.close()
             raise
         self._db = db
         return db
 
-    def _is_new(self, db: apsw.Connection) -> bool:
+    def _format_of(self, db: apsw.Connection) -> int:
+        """0 for an empty file."""
         owner, version, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
         ).get
@@ -118,7 +120,7 @@ class Gate:
             raise StoreUnfit(f"{self._path} is some other database. Give the jobs a file of their own.")
         if version > FORMAT:
             raise StoreUnfit(newer_format(str(self._path), version))
-        return not tables
+        return int(version) if tables else 0
 
     def _use_wal(self, db: apsw.Connection) -> None:
         # The switch to WAL upgrades a read lock, and so fails at once if another process is at it too.
@@ -132,12 +134,12 @@ class Gate:
                 if not self._keep_waiting(tries):
                     raise
 
-    def _create(self, db: apsw.Connection) -> None:
-        self._use_wal(db)
+    def _upgrade(self, db: apsw.Connection) -> None:
+        """In one transaction, so a process that is killed in the middle leaves the old format whole."""
         db.execute("BEGIN IMMEDIATE")
-        if self._is_new(db):
-            db.execute(files(__package__).joinpath("schema.sql").read_text())
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}")
+        for step in range(self._format_of(db) + 1, FORMAT + 1):
+            db.execute(files(__package__).joinpath(f"format{step}.sql").read_text())
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {step}")
         db.execute("COMMIT")
 
     def _keep_waiting(self, tries: int) -> bool:
@@ -147,15 +149,15 @@ class Gate:
 
 
 class Bell:
-    """Wakes one idle worker, through a named pipe beside the file, which containers can share too.
+    """Wakes one idle worker of a crew, through a named pipe beside the file, which containers can share too.
 
     A ring that nobody hears stays in the pipe, so none is lost between a worker's last look and its
     sleep. The worker that wakes takes all rings, and rings again if it leaves work behind.
     """
 
-    def __init__(self, database: str) -> None:
+    def __init__(self, database: str, number: int) -> None:
         self._database = database
-        self._path = f"{database}-bell"
+        self._path = f"{database}-bell{number or ''}"
         self._fd: int | None = None
 
     def ring(self) -> None:

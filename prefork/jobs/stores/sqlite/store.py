@@ -2,19 +2,21 @@
 
 What a user asked for (enqueue, cancel, retry, remove, pause) is on disk before the call returns.
 Workers' own changes are not waited for: if power fails first, the job runs again. Triggers in
-schema.sql keep the counts and events. Each query names its index, so that no plan can turn into a
+the .sql files keep the counts and events. Each query names its index, so that no plan can turn into a
 scan as the table grows.
 """
 
-import json
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from apsw import Connection
 
 from prefork.jobs.model import (
+    APPLIES_TO,
     FINISHED,
+    Action,
     Batch,
     Claim,
     Demand,
@@ -24,16 +26,19 @@ from prefork.jobs.model import (
     Lease,
     Order,
     Outcome,
+    Placement,
     Record,
+    Seen,
     State,
     Throughput,
+    Timer,
     WorkerInfo,
     new_records,
     new_secrets,
     serial_of,
 )
-from prefork.jobs.stores.base import CHUNK, EVENTS_KEPT, HISTORY, LISTENING, POLL
-from prefork.jobs.stores.sqlite import work
+from prefork.jobs.stores.base import CHUNK, CREW_KEPT, EVENTS_KEPT, HISTORY, LISTENING, POLL
+from prefork.jobs.stores.sqlite import joins, limits, work
 from prefork.jobs.stores.sqlite.file import Bell, Gate
 
 SCAN = 20_000
@@ -41,63 +46,55 @@ SCAN = 20_000
 
 _RECORD = ", ".join(Record._fields).replace("unique", "unique_key")
 _THE_JOB = "serial = ? AND id = ?"
-_IN_STATES = "state IN (SELECT value FROM json_each(?))"
+_CHANGES = {
+    "cancel": "UPDATE records SET state = 'cancelled', token = NULL, finished_at = :now WHERE",
+    "remove": "DELETE FROM records WHERE",
+    # OR IGNORE passes over a job whose unique key another has taken since.
+    "retry": "UPDATE OR IGNORE records SET state = iif(awaits, 'delayed', 'queued'), attempts = 0, run_at = NULL,"
+    " worker = NULL, started_at = NULL, finished_at = NULL, progress = 0, message = NULL, error = NULL,"
+    " traceback = NULL, result = NULL, expires_at = NULL, retried_at = :now"
+    " WHERE (state != 'delayed' OR run_at IS NOT NULL) AND",
+}
 
 
 class SqliteStore:
     """With no path, the jobs live in this process's memory."""
 
     def __init__(self, path: str | None) -> None:
+        self._path = path
         self._write = Gate(path, "BEGIN IMMEDIATE")
         self._read = Gate(path, "BEGIN") if path else self._write
-        self._bell = Bell(path) if path else None
+        self._bells: dict[int, Bell] = {}
+        self._own_bell = 0
 
     def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
-        rows = []
-        keyed: dict[str, Record] = {}
-        with self._write as db:
-            now = time.time()
-            run_at = now + order.delay if order.delay else order.run_at
-            state: State = "delayed" if run_at and run_at > now else "queued"
-            serial = max(int(now * 1e6), db.execute("SELECT max(serial) FROM jobs").get or 0)
-            records = new_records(order, entries, state, run_at, serial, new_secrets(len(entries)))
-            for place, record in enumerate(records):
-                if key := record.unique:
-                    records[place] = keyed[key] = keyed.get(key) or _with_key(db, order.task, key) or record
-                if records[place] is record:
-                    rows.append((serial + 1 + place, *record[:8]))
-            db.executemany(
-                "INSERT INTO jobs (serial, id, task, state, priority, policy, arguments, unique_key, run_at)"
-                " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                rows,
-            )
-        self._publish()
-        return records
+        with self._publishing() as db:
+            return _add(db, order, entries)
 
     def exchange(self, outcomes: Sequence[Outcome], demand: Demand | None = None) -> Batch:
-        batch, left_over = Batch([]), True
+        batch = Batch([])
         with self._write as db:
             now = time.time()
-            if outcomes:
-                work.settle(db, outcomes, now)
+            news = work.settle(db, outcomes, now) if outcomes else False
             if demand:
-                next_due = work.promote(db, now)
-                claims, left_over = work.take(db, demand, now)
-                batch = Batch(claims, next_due)
-                # This worker will be too busy to watch the timetable.
-                left_over |= bool(claims) and next_due is not None and next_due < POLL
-        if left_over:
-            self._ring()
+                news |= limits.vacate(db, demand.lease.worker, demand.running)
+                turn = work.Turn(db, demand, now)
+                batch = turn.take()
+                news |= turn.news
+                if len(batch.claims) < demand.most:
+                    self._own_bell = _bell_of(db, demand.crew, now)
+            bells = _bells(db) if news or not demand else []
+        self._ring(bells)
         return batch
 
     def wait(self, timeout: float, interrupt: int) -> None:
-        if self._bell:
-            self._bell.wait(min(timeout, POLL), interrupt)
+        if self._path:
+            self._bell(self._own_bell).wait(min(timeout, POLL), interrupt)
 
     def report(self, claim: Claim, progress: float, message: str | None) -> None:
         with self._write as db:
             db.execute(
-                f"UPDATE jobs SET progress = ?, message = ? WHERE {work.THE_CLAIM}",
+                f"UPDATE records SET progress = ?, message = ? WHERE {work.THE_CLAIM}",
                 (progress, message, serial_of(claim.id), claim.token),
             )
             if db.changes():
@@ -116,79 +113,106 @@ class SqliteStore:
 
     def renew(self, leases: Sequence[Lease]) -> None:
         with self._write as db:
-            now = time.time()
-            db.executemany(
-                work.RENEW, [(worker, origin, now + seconds) for worker, origin, seconds in leases]
-            )
+            for lease in leases:
+                work.renew(db, lease, time.time())
 
     def held(self, worker: str) -> list[Claim]:
         with self._read as db:
             return work.held(db, worker)
 
-    def holds(self, claim: Claim) -> bool:
+    def lost(self, claims: Sequence[Claim]) -> list[Claim]:
         with self._read as db:
-            return work.holds(db, claim)
+            return [claim for claim in claims if not work.holds(db, claim)]
 
     def leave(self, worker: str) -> None:
         with self._write as db:
             if not work.held(db, worker):
-                db.execute("DELETE FROM workers WHERE name = ?", (worker,))
-        self._ring()
+                db.execute("DELETE FROM leases WHERE name = ?", (worker,))
+                limits.vacate(db, worker, ())
+            bells = _bells(db)
+        self._ring(bells)
 
     def workers(self) -> list[WorkerInfo]:
-        rows = self._rows("SELECT name, origin, expires FROM workers")
-        return [WorkerInfo(name, origin, expires < time.time()) for name, origin, expires in rows]
+        return [
+            WorkerInfo(name, origin, expires < time.time(), None if tasks is None else tasks.splitlines())
+            for name, origin, expires, tasks in self._rows("SELECT name, origin, expires, tasks FROM leases")
+        ]
 
     def tidy(self, keep_for: float, keep_at_most: int) -> bool:
         with self._write as db:
             now = time.time()
-            more = work.promote(db, now) == 0
+            more = work.expire(db, now) | (work.promote(db, now) == CHUNK)
             for state in FINISHED:
-                count = db.execute("SELECT sum(jobs) FROM counts WHERE state = ?", (state,)).get or 0
-                excess = min(CHUNK, max(0, count - keep_at_most))
-                for cutoff, most in ((float("inf"), excess), (now - keep_for, CHUNK - excess)):
-                    db.execute(
-                        "DELETE FROM jobs WHERE serial IN (SELECT serial FROM jobs INDEXED BY by_age"
-                        " WHERE state = ? AND finished_at < ? ORDER BY finished_at LIMIT ?)",
-                        (state, cutoff, most),
-                    )
-                more |= db.changes() + excess == CHUNK
+                more |= _drop_finished(db, state, now - keep_for, keep_at_most)
             db.execute(
                 """DELETE FROM counts WHERE jobs = 0;
-                DELETE FROM throughput WHERE time < ?;
-                DELETE FROM listening WHERE until < ?;
-                DELETE FROM events WHERE number <= (SELECT max(number) FROM events) - ?""",
-                (now - HISTORY, now, EVENTS_KEPT),
+                DELETE FROM throughput WHERE time < :now - :history;
+                DELETE FROM listening WHERE until < :now;
+                DELETE FROM bells WHERE until < :now;
+                DELETE FROM rates WHERE next_start < :now - 1;
+                DELETE FROM events WHERE number <= (SELECT max(number) FROM events) - :events""",
+                {"now": now, "history": HISTORY, "events": EVENTS_KEPT},
             )
         return more
 
-    def cancel(self, ids: Sequence[str]) -> int:
-        return self._change(
-            "UPDATE jobs SET state = 'cancelled', token = NULL, finished_at = ?"
-            f" WHERE finished_at IS NULL AND {_THE_JOB}",
-            time.time(),
-            ids,
+    def change(self, action: Action, jobs: Sequence[Seen]) -> int:
+        statement = (
+            f"{_CHANGES[action]} serial = :serial AND id = :id AND +state IN {APPLIES_TO[action]}"
+            " AND (:state IS NULL OR +state = :state AND coalesce(finished_at, started_at, 0) = :moment)"
         )
+        changed = []
+        with self._publishing() as db:
+            now = time.time()
+            for job in jobs:
+                db.execute(statement, {"serial": serial_of(job.id), "now": now, **job._asdict()})
+                if db.changes():
+                    changed.append(job.id)
+            if action == "retry":
+                joins.retried(db, changed, now)
+                work.promote(db, now)
+            else:
+                joins.ended(db, dict.fromkeys(changed, "cancelled" if action == "cancel" else "removed"), now)
+        return len(changed)
 
-    def retry(self, ids: Sequence[str], states: Sequence[State]) -> int:
-        # OR IGNORE passes over a job whose unique key another has taken since.
-        return self._change(
-            "UPDATE OR IGNORE jobs SET state = 'queued', attempts = 0, run_at = NULL, worker = NULL,"
-            " started_at = NULL, finished_at = NULL, progress = 0, message = NULL, error = NULL,"
-            f" traceback = NULL, result = NULL WHERE +{_IN_STATES} AND {_THE_JOB}",
-            json.dumps(states),
-            ids,
-        )
+    def after(self, job_id: str) -> list[str]:
+        with self._read as db:
+            return joins.after(db, serial_of(job_id))
 
-    def remove(self, ids: Sequence[str], states: Sequence[State]) -> int:
-        return self._change(f"DELETE FROM jobs WHERE +{_IN_STATES} AND {_THE_JOB}", json.dumps(states), ids)
+    def unmet(self, job_id: str, most: int) -> tuple[int, list[str]]:
+        with self._read as db:
+            return joins.unmet(db, serial_of(job_id), most)
+
+    def describe(self, tasks: Mapping[str, str]) -> None:
+        with self._write as db:
+            db.executemany("REPLACE INTO descriptions VALUES (?, ?)", list(tasks.items()))
+
+    def description(self, task: str) -> str | None:
+        rows = self._rows("SELECT text FROM descriptions WHERE task = ?", task)
+        return rows[0][0] if rows else None
+
+    def timers(self) -> tuple[float, list[Timer]]:
+        rows = self._rows("SELECT task, plan, last_job FROM timers")
+        return time.time(), [Timer(*row) for row in rows]
+
+    def set_timer(self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None) -> bool:
+        with self._publishing() as db:
+            if db.execute("SELECT plan FROM timers WHERE task = ?", (task,)).get != old:
+                return False
+            if new is None:
+                db.execute("DELETE FROM timers WHERE task = ?", (task,))
+            else:
+                db.execute(
+                    "INSERT INTO timers VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
+                    " SET plan = excluded.plan, last_job = coalesce(excluded.last_job, last_job)",
+                    (task, new, _add(db, job[0], [job[1]])[0].id if job else None),
+                )
+            return True
 
     def set_paused(self, task: str, paused: bool) -> None:
-        with self._write as db:
+        with self._publishing() as db:
             db.execute(
                 "REPLACE INTO paused VALUES (?)" if paused else "DELETE FROM paused WHERE task = ?", (task,)
             )
-        self._publish()
 
     def paused(self) -> list[str]:
         return [task for (task,) in self._rows("SELECT task FROM paused")]
@@ -197,11 +221,11 @@ class SqliteStore:
         with self._read as db:
             keys = [(serial_of(job_id), job_id) for job_id in ids]
             return [
-                Record(*row) for row in db.executemany(f"SELECT {_RECORD} FROM jobs WHERE {_THE_JOB}", keys)
+                Record(*row) for row in db.executemany(f"SELECT {_RECORD} FROM records WHERE {_THE_JOB}", keys)
             ]
 
     def scan(self, where: Filter, before: str | None, most: int) -> tuple[list[Record], str | None]:
-        source = "jobs INDEXED BY by_state WHERE state = :state AND" if where.state else "jobs WHERE"
+        source = "records INDEXED BY by_state WHERE state = :state AND" if where.state else "records WHERE"
         source += " serial < :before"
         text = where.text and where.text.replace("\\", "\\\\").replace("%", "\\%").replace("_", "\\_")
         values = {
@@ -210,6 +234,7 @@ class SqliteStore:
             "text": text and f"%{text}%",
             "before": serial_of(before) if before else 1 << 62,
             "most": most,
+            "id_start": where.id_start and where.id_start + "%",
         }
         with self._read as db:
             last = None
@@ -222,7 +247,7 @@ class SqliteStore:
             )
             rows = db.execute(
                 f"SELECT {_RECORD} FROM {source} AND serial >= :last AND (:task IS NULL OR task = :task)"
-                f" AND (:text IS NULL OR {found}) ORDER BY serial DESC LIMIT :most",
+                f" AND (:text IS NULL OR id LIKE :id_start OR {found}) ORDER BY serial DESC LIMIT :most",
                 {**values, "last": serial_of(last) if last else 0},
             )
             records = [Record(*row) for row in rows]
@@ -230,7 +255,7 @@ class SqliteStore:
 
     def log(self, job_id: str, offset: int, most: int) -> list[str]:
         rows = self._rows(
-            f"SELECT line FROM logs JOIN jobs USING (serial) WHERE {_THE_JOB} AND number >= ?"
+            f"SELECT line FROM logs JOIN records USING (serial) WHERE {_THE_JOB} AND number >= ?"
             " ORDER BY number LIMIT ?",
             serial_of(job_id),
             job_id,
@@ -264,29 +289,98 @@ class SqliteStore:
         with self._read as db:
             return db.execute(query, values).fetchall()
 
-    def _change(self, statement: str, value: str | float, ids: Sequence[str]) -> int:
-        changed = 0
+    @contextmanager
+    def _publishing(self) -> Iterator[Connection]:
+        """A user's change. Afterwards tell the workers, and meanwhile wait for the disk."""
         with self._write as db:
-            for job_id in ids:
-                db.execute(statement, (value, serial_of(job_id), job_id))
-                changed += db.changes()
-        self._publish()
-        return changed
-
-    def _publish(self) -> None:
-        """After a user's change: tell the workers, and meanwhile wait for the disk."""
-        self._ring()
+            yield db
+            bells = _bells(db)
+        self._ring(bells)
         self._write.sync()
 
-    def _ring(self) -> None:
-        if self._bell:
-            self._bell.ring()
+    def _ring(self, numbers: Sequence[int]) -> None:
+        for number in numbers if self._path else ():
+            self._bell(number).ring()
+
+    def _bell(self, number: int) -> Bell:
+        return self._bells.get(number) or self._bells.setdefault(number, Bell(str(self._path), number))
 
 
-def _with_key(db: Connection, task: str, key: str) -> Record | None:
-    row = db.execute(
-        f"SELECT {_RECORD} FROM jobs INDEXED BY by_key"
-        " WHERE task = ? AND unique_key = ? AND finished_at IS NULL",
-        (task, key),
-    ).get
-    return Record(*row) if row else None
+def _bells(db: Connection) -> list[Any]:
+    return [number for (number,) in db.execute("SELECT number FROM bells")] or [0]
+
+
+def _bell_of(db: Connection, crew: str, now: float) -> int:
+    """Numbers are used again, so that deploys leave no trail of pipes."""
+    row = db.execute("SELECT number, until FROM bells WHERE crew = ?", (crew,)).get
+    if row is None:
+        used = {number for (number,) in db.execute("SELECT number FROM bells")}
+        row = min(set(range(len(used) + 1)) - used), 0
+    if row[1] < now + CREW_KEPT / 2:
+        db.execute("REPLACE INTO bells VALUES (?, ?, ?)", (row[0], crew, now + CREW_KEPT))
+    return int(row[0])
+
+
+def _add(db: Connection, order: Order, entries: Sequence[Entry]) -> list[Record]:
+    now = time.time()
+    due = now + order.delay if order.delay else order.run_at
+    placement = Placement(
+        "delayed" if order.after or (due and due > now) else "queued",
+        None if order.after else due,
+        now + order.expires_in if order.expires_in else order.expires_at,
+        max(int(now * 1e6), db.execute("SELECT max(serial) FROM records").get or 0),
+    )
+    records = new_records(order, entries, placement, new_secrets(len(entries)))
+    rows = []
+    holders: dict[str, Record] = {}
+    for place, record in enumerate(records):
+        if unique := record.unique:
+            holder = holders.get(unique) or _holder(db, order, (unique, *entries[place].aliases))
+            records[place] = holders[unique] = holder or record
+        if records[place] is record:
+            rows.append((placement.serial + 1 + place, *record[:11]))
+    db.executemany(
+        "INSERT INTO records (serial, id, task, state, priority, policy, arguments, unique_key, run_at, key,"
+        " expires_at, awaits) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        rows,
+    )
+    if not order.after:
+        return records
+    for row in rows:
+        joins.begin(db, row[1], order.after, due, now)
+    work.promote(db, now)
+    query = f"SELECT {_RECORD} FROM records WHERE serial = ?"
+    return [Record(*db.execute(query, (serial_of(record.id),)).get) for record in records]
+
+
+def _holder(db: Connection, order: Order, keys: Sequence[str]) -> Record | None:
+    """The unfinished job that has one of the unique keys. One that enqueues its successor gives its key up."""
+    for key in keys:
+        row = db.execute(
+            f"SELECT {_RECORD} FROM records INDEXED BY by_key"
+            " WHERE task = ? AND unique_key = ? AND finished_at IS NULL",
+            (order.task, key),
+        ).get
+        if row and row[0] != order.enqueuer:
+            return Record(*row)
+        if row:
+            db.execute("UPDATE records SET unique_key = NULL WHERE serial = ?", (serial_of(row[0]),))
+    return None
+
+
+def _drop_finished(db: Connection, state: State, cutoff: float, keep_at_most: int) -> bool:
+    """Returns whether there may be more to drop."""
+    count = db.execute("SELECT sum(jobs) FROM counts WHERE state = ?", (state,)).get or 0
+    if count > keep_at_most and state == "complete":
+        count -= db.execute("SELECT count(DISTINCT earlier) FROM waits WHERE met").get
+    excess = min(CHUNK, max(0, count - keep_at_most))
+    dropped = 0
+    for before, most in ((float("inf"), excess), (cutoff, CHUNK - excess)):
+        db.execute(
+            "DELETE FROM records WHERE serial IN (SELECT serial FROM records INDEXED BY by_age"
+            " WHERE state = ? AND finished_at < ? AND NOT EXISTS (SELECT 1 FROM waits WHERE earlier = serial)"
+            " ORDER BY finished_at LIMIT ?)",
+            (state, before, most),
+        )
+        dropped += db.changes()
+    return dropped == CHUNK
