@@ -1,11 +1,13 @@
 """A durable job queue. Importing it opens nothing and loads no store's driver."""
 
 from prefork.jobs.context import RunningJob, current_job
-from prefork.jobs.errors import InvalidJob, JobCancelled, JobFailed, JobNotFound, StoreError, WaitTimeout
+from prefork.jobs.errors import Fail, InvalidJob, JobCancelled, JobFailed, JobNotFound, JobStopped, Retry, StoreError, WaitTimeout
 from prefork.jobs.job import Job
 from prefork.jobs.model import FINISHED, STATES, Event, State, Throughput, WorkerInfo
 from prefork.jobs.queue import Page, Queue
 from prefork.jobs.rules import Backoff
+from prefork.jobs.schedules import Schedule
+from prefork.jobs.selection import Failures, Selection, Waiting
 from prefork.jobs.task import Task
 
 __all__ = [
@@ -13,6 +15,13 @@ __all__ = [
     "STATES",
     "Backoff",
     "Event",
+    "Fail",
+"Failures",
+"JobStopped",
+"Retry",
+"Schedule",
+"Selection",
+"Waiting",
     "InvalidJob",
     "Job",
     "JobCancelled",

@@ -1,41 +1,38 @@
-"""What a task can do while it runs: report progress and write to its log.
+"""What a task can do while it runs: report progress, write to its log, and see the jobs that it came after."""
 
-Neither ever fails the task: with the store down, the report is dropped.
-"""
-
-import logging
-import math
+import os
 import threading
 import time
 from contextvars import ContextVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from prefork.errors import PreforkError
 from prefork.jobs.codec import clip
-from prefork.jobs.errors import StoreError
+from prefork.jobs.errors import JobNotFound, StoreError, StoreUnfit
 from prefork.jobs.model import Claim
-from prefork.jobs.stores.base import Store
+from prefork.jobs.reports import Courier, deliver
 
-logger = logging.getLogger("prefork.jobs")
+if TYPE_CHECKING:
+    from prefork.jobs.job import Job
+    from prefork.jobs.queue import Queue
 
-MAX_LINES = 10_000
 MAX_LINE = 4000
-REPORT_INTERVAL = 0.05
+
+_hiring = threading.Lock()
 
 
 class RunningJob:
-    """One attempt at a job, as its task sees it."""
+    """One attempt at a job, as its task sees it. Reporting never fails the task, nor holds it up."""
 
     # Most jobs never report, so these cost nothing until one does.
-    _percent = 0.0
     _message: str | None = None
-    _reported_at = -math.inf
-    _timer: threading.Timer | None = None
-    _log_full = False
+    _courier: Courier | None = None
 
-    def __init__(self, store: Store, claim: Claim) -> None:
-        self._store = store
+    def __init__(self, queue: "Queue", claim: Claim) -> None:
+        self._queue = queue
         self._claim = claim
-        self._lock = threading.Lock()
+        self._pid: int | None = os.getpid()  # None once the attempt is over
 
     @property
     def id(self) -> str:
@@ -50,49 +47,59 @@ class RunningJob:
         """1 for the first."""
         return self._claim.attempt
 
+    @cached_property
+    def after(self) -> list["Job[Any]"]:
+        """The jobs that this one came after, in the order given. Waits for a store that is down."""
+        while True:
+            try:
+                ids = self._queue.store.after(self.id)
+                found = self._queue.get_many(ids)
+                break
+            except StoreUnfit:
+                raise
+            except StoreError:
+                time.sleep(0.2)
+        if gone := [job_id for job_id in ids if job_id not in found]:
+            raise JobNotFound(f"Job {gone[0]}, which this one comes after, has been removed.")
+        return [found[job_id] for job_id in ids]
+
     def progress(self, done: float, total: float = 100, message: str | None = None) -> None:
         """Publish how far the job has come. Cheap enough for an inner loop; the last call always shows."""
-        with self._lock:
-            self._percent = min(100.0, max(0.0, 100 * done / total)) if total else 100.0
-            if message is not None:
-                self._message = message
-            if self._timer:
-                return
-            wait = self._reported_at + REPORT_INTERVAL - time.monotonic()
-            if wait <= 0:
-                self._report()
-            else:
-                self._timer = threading.Timer(wait, self.flush)
-                self._timer.daemon = True
-                self._timer.start()
+        percent = round(min(100.0, max(0.0, 100 * done / total)), 2) if total else 100.0
+        if message is not None:
+            self._message = clip(str(message), MAX_LINE)
+        if courier := self._hire():
+            courier.progress(percent, self._message)
+        else:
+            deliver(self._queue.store, self._claim, [], (percent, self._message))
 
     def log(self, line: object, *args: object) -> None:
         """Add a line to the job's log, with `%` formatting if there are `args`."""
-        if self._log_full:
-            return
         text = clip(str(line) % args if args else str(line), MAX_LINE)
-        try:
-            self._log_full = self._store.append_log(self._claim, text, MAX_LINES) >= MAX_LINES
-            if self._log_full:
-                self._store.append_log(self._claim, f"(The log ends at {MAX_LINES:,} lines.)", MAX_LINES + 1)
-        except StoreError as error:
-            logger.warning("A log line of job %s was dropped. %s", self.id, error)
+        if courier := self._hire():
+            courier.log(text)
+        else:
+            deliver(self._queue.store, self._claim, [text], None)
 
     def flush(self) -> None:
-        """Publish now the progress that was being held back."""
-        with self._lock:
-            if self._timer:
-                self._timer.cancel()
-                self._timer = None
-                self._report()
+        """Wait until all that was reported has been stored."""
+        if self._courier:
+            courier, self._courier = self._courier, None
+            courier.close()
 
-    def _report(self) -> None:
-        message = None if self._message is None else clip(str(self._message), MAX_LINE)
-        try:
-            self._store.report(self._claim, round(self._percent, 2), message)
-        except StoreError as error:
-            logger.warning("The progress of job %s was dropped. %s", self.id, error)
-        self._reported_at = time.monotonic()
+    def end(self) -> None:
+        """For the worker: the task has returned."""
+        self._pid = None
+        self.flush()
+
+    def _hire(self) -> Courier | None:
+        """None in a process that the task has forked, or a thread that outlives it: nobody would see those out."""
+        if self._pid != os.getpid():
+            return None
+        if not self._courier:
+            with _hiring:
+                self._courier = self._courier or Courier(self._queue.store, self._claim)
+        return self._courier
 
 
 running: ContextVar[RunningJob] = ContextVar("prefork.jobs.running")
@@ -108,6 +115,10 @@ class _NoJob(RunningJob):
         return False
 
     @property
+    def after(self) -> list["Job[Any]"]:
+        return []
+
+    @property
     def _claim(self) -> Claim:  # type: ignore[override]
         raise PreforkError("No job is running here. In a task's own thread, pass current_job() along.")
 
@@ -121,6 +132,9 @@ class _NoJob(RunningJob):
         pass
 
 
+_NO_JOB = _NoJob()
+
+
 def current_job() -> RunningJob:
     """The job being run. Outside one, an object that is false and ignores reports."""
-    return running.get(_NoJob())
+    return running.get(_NO_JOB)

@@ -1,5 +1,7 @@
 """What the queue raises."""
 
+from datetime import timedelta
+
 from prefork.errors import PreforkError
 
 
@@ -13,6 +15,24 @@ class StoreError(PreforkError):
 
 class StoreUnfit(StoreError):
     """Waiting will not help: the store has to be mended, or another chosen."""
+
+
+class Retry(Exception):
+    """Raise this in a task to have the job run again `after` so long, or after its backoff. No attempt is used."""
+
+    def __init__(self, after: float | timedelta | None = None) -> None:
+        from prefork.jobs.rules import seconds
+
+        super().__init__(after)
+        self.after = None if after is None else seconds("after", after)
+
+
+class Fail(Exception):
+    """Raise this in a task to fail the job with no further attempt."""
+
+
+class JobStopped(BaseException):
+    """Raised inside a job that is past its timeout, or cancelled. `except Exception` lets it by."""
 
 
 class JobNotFound(PreforkError, LookupError):

@@ -3,72 +3,132 @@
 import contextvars
 import json
 import os
+import time
 import traceback
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, ExitStack
+from itertools import count
 from types import CoroutineType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prefork.jobs import rules
+from prefork.jobs.attempt import Attempt
 from prefork.jobs.codec import clip, encode_result
 from prefork.jobs.context import RunningJob, running
-from prefork.jobs.errors import InvalidJob
-from prefork.jobs.model import Claim, Demand, Lease, Outcome
-from prefork.jobs.stores.base import Store
+from prefork.jobs.definition import Definition
+from prefork.jobs.errors import Fail, InvalidJob, Retry
+from prefork.jobs.model import Demand, Lease, Outcome
 
-Functions = Mapping[str, Callable[..., Any]]
+if TYPE_CHECKING:
+    from prefork.jobs.queue import Queue
+
 RunCoroutine = Callable[[Coroutine[Any, Any, Any]], Any]
 
 MAX_ERROR = 2000
 MAX_TRACEBACK = 20_000
+INLINE_RETRIES = 100
 
 _decode = json.JSONDecoder().raw_decode
 
 
-def execute(store: Store, tasks: Functions, claim: Claim, run_coroutine: RunCoroutine) -> Outcome:
-    """Each job gets a copy of the context, so the variables that it sets do not reach the next."""
-    return contextvars.copy_context().run(_execute, store, tasks, claim, run_coroutine)
+class Executor:
+    """Any number of threads may use one."""
 
+    def __init__(self, queue: "Queue", run_coroutine: RunCoroutine) -> None:
+        self._definitions = queue.definitions
+        self._hooks = queue.hooks
+        self._run_coroutine = run_coroutine
 
-def _execute(store: Store, tasks: Functions, claim: Claim, run_coroutine: RunCoroutine) -> Outcome:
-    function = tasks.get(claim.task)
-    if function is None:
-        return rules.failed(claim, f"Unknown task '{claim.task}': the worker's queue has none of that name.")
-    job = RunningJob(store, claim)
-    running.set(job)
-    try:
-        args, kwargs = _decode(claim.arguments)[0]
-        value = function(*args, **kwargs)
+    def execute(self, attempt: Attempt, job: RunningJob) -> Outcome:
+        """Each job gets a copy of the context, so the variables that it sets do not reach the next."""
+        return contextvars.copy_context().run(self._execute, attempt, job)
+
+    def _execute(self, attempt: Attempt, job: RunningJob) -> Outcome:
+        claim = attempt.claim
+        task = self._definitions[claim.task]
+        running.set(job)
+        value = None
+        try:
+            args, kwargs = _decode(claim.arguments)[0]
+            if task.key and claim.key is None:
+                return rules.returned(claim)._replace(key=task.outline.key_of(args, kwargs))
+            args, kwargs = task.load_arguments(args, kwargs)
+        except InvalidJob as error:
+            return rules.failed(claim, clip(str(error), MAX_ERROR), final=True)
+        try:
+            if self._hooks.around:
+                with ExitStack() as stack:
+                    for wrapper in self._hooks.around:
+                        stack.enter_context(wrapper(job))
+                    value = self._call(attempt, task, args, kwargs)
+            else:
+                value = self._call(attempt, task, args, kwargs)
+        except BaseException as error:
+            return _after_error(attempt, task, error)
+        try:
+            return rules.succeeded(claim, encode_result(task.dump_result(value)))
+        except InvalidJob as error:
+            # The work is done, and another attempt would only do it twice.
+            return rules.failed(claim, clip(str(error), MAX_ERROR), final=True)
+
+    def _call(self, attempt: Attempt, task: Definition, args: Any, kwargs: Any) -> Any:
+        value = attempt.call(task.function, args, kwargs)
         if isinstance(value, CoroutineType):
-            value = run_coroutine(value)
-    except BaseException as error:
-        return rules.failed(claim, *_describe(error))
-    finally:
-        job.flush()
-    try:
-        return rules.succeeded(claim, encode_result(value))
-    except InvalidJob as error:
-        # The work is done, and another attempt would only do it twice.
-        return rules.failed(claim, clip(str(error), MAX_ERROR), final=True)
+            value, error = self._run_coroutine(self._await(attempt, value))
+            if error:
+                raise error
+        return value
+
+    async def _await(self, attempt: Attempt, coroutine: Any) -> tuple[Any, BaseException | None]:
+        """An error is returned, since a SystemExit that was raised would end the loop that all jobs share."""
+        try:
+            async with AsyncExitStack() as stack:
+                for wrapper in self._hooks.around_async:
+                    await stack.enter_async_context(wrapper())
+                value = await attempt.watch(coroutine)
+        except BaseException as error:
+            return None, error
+        return value, None
+
+
+def _after_error(attempt: Attempt, task: Definition, error: BaseException) -> Outcome:
+    claim = attempt.claim
+    summary, trace = _describe(error)
+    if attempt.stopped_at is not None:
+        timeout = rules.decode_policy(claim.policy).timeout
+        overran = timeout and attempt.stopped_at - attempt.began >= timeout
+        return rules.timed_out(claim, trace) if overran else rules.returned(claim)
+    if isinstance(error, Retry):
+        return rules.postponed(claim, error.after)
+    if isinstance(error, Fail):
+        return rules.failed(claim, clip(str(error), MAX_ERROR) or summary, trace, final=True)
+    final = task.retry_on is not None and not isinstance(error, task.retry_on)
+    return rules.failed(claim, summary, trace, final=final)
 
 
 def _describe(error: BaseException) -> tuple[str, str]:
     report = traceback.TracebackException.from_exception(error)
-    while report.stack and os.path.dirname(report.stack[0].filename) == os.path.dirname(__file__):
+    ours = os.path.dirname(__file__)
+    while report.stack and os.path.dirname(report.stack[0].filename) == ours:
         del report.stack[0]
     summary = f"{type(error).__name__}: {report}".removesuffix(": ")
     return clip(summary, MAX_ERROR), clip("".join(report.format()), MAX_TRACEBACK)
 
 
-def run_inline(store: Store, tasks: Functions) -> None:
+def run_inline(queue: "Queue") -> None:
     """Run all that is queued, here and now, without waiting out any backoff."""
+    executor, retries = Executor(queue, _run_in_thread), count(1)
     outcomes: list[Outcome] = []
     while True:
-        demand = Demand(Lease("inline", "", 0), os.urandom(8).hex(), 1, (), {})
-        claims = store.exchange(outcomes, demand).claims
+        demand = Demand(Lease("inline", "", 0), os.urandom(8).hex(), 1, (), {}, list(queue.definitions))
+        claims = queue.store.exchange(outcomes, demand).claims
         if not claims:
             return
-        outcome = execute(store, tasks, claims[0], _run_in_thread)
-        outcomes = [outcome._replace(state="queued", delay=0.0) if outcome.state == "delayed" else outcome]
+        job = RunningJob(queue, claims[0])
+        outcome = executor.execute(Attempt(claims[0], time.monotonic()), job)
+        job.end()
+        at_once = outcome.state == "delayed" and (not outcome.refund or next(retries) < INLINE_RETRIES)
+        outcomes = [outcome._replace(state="queued", delay=0.0) if at_once else outcome]
 
 
 def _run_in_thread(coroutine: Coroutine[Any, Any, Any]) -> Any:

@@ -6,20 +6,30 @@ changes or waits for the job bring them up to date.
 
 import json
 import math
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from operator import attrgetter
-from typing import Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from prefork.jobs.context import MAX_LINES
-from prefork.jobs.errors import JobCancelled, JobFailed, JobNotFound, StoreError, WaitTimeout
-from prefork.jobs.model import FINISHED, STATES, Record, State, serial_of
+from prefork.jobs.errors import InvalidJob, JobCancelled, JobFailed, JobNotFound, StoreError, WaitTimeout
+from prefork.jobs.model import FINISHED, STATES, Action, Record, Seen, State, serial_of
+from prefork.jobs.reports import MAX_LINES
 from prefork.jobs.rules import Seconds, decode_policy, seconds
 from prefork.jobs.stores.base import Store
 
+if TYPE_CHECKING:
+    from prefork.jobs.definition import Definition
+
 R = TypeVar("R")
 
-RETRYABLE: tuple[State, ...] = ("delayed", *FINISHED)
+
+def parse_version(job_id: str, version: str) -> Seen:
+    state: Any
+    state, _, moment = str(version).partition("@")
+    if state not in STATES or not re.fullmatch(r"[0-9]{1,12}\.[0-9]{1,20}", moment):
+        raise InvalidJob(f"{version!r:.60} is not a job's version.")
+    return Seen(job_id, state, float(moment))
 
 
 def _field(name: str) -> Any:
@@ -27,7 +37,7 @@ def _field(name: str) -> Any:
 
 
 class Job(Generic[R]):
-    __slots__ = ("_store", "record")
+    __slots__ = ("_definitions", "_store", "record")
 
     id: str = _field("id")
     task: str = _field("task")
@@ -37,6 +47,8 @@ class Job(Generic[R]):
     attempts: int = _field("attempts")
     worker: str | None = _field("worker")
     run_at: float | None = _field("run_at")
+    expires_at: float | None = _field("expires_at")
+    key: str | None = _field("key")
     started_at: float | None = _field("started_at")
     finished_at: float | None = _field("finished_at")
     progress: float = _field("progress")
@@ -44,7 +56,8 @@ class Job(Generic[R]):
     error: str | None = _field("error")
     traceback: str | None = _field("traceback")
 
-    def __init__(self, store: Store, record: Record) -> None:
+    def __init__(self, store: Store, record: Record, definitions: Mapping[str, "Definition"]) -> None:
+        self._definitions = definitions
         self._store = store
         self.record = record
 
@@ -67,7 +80,15 @@ class Job(Generic[R]):
 
     @property
     def result(self) -> R | None:
-        return cast(R | None, json.loads(self.record.result or "null"))
+        """Of the type that the task's annotation names, where the task's code is at hand."""
+        plain, task = json.loads(self.record.result or "null"), self._definitions.get(self.task)
+        return cast(R | None, task.load_result(plain) if task and plain is not None else plain)
+
+    @property
+    def version(self) -> str:
+        """Changes whenever the job changes state or is run again. See `Queue.apply`."""
+        _, state, moment = Seen.of(self.record)
+        return f"{state}@{moment!r}"
 
     @property
     def created_at(self) -> float:
@@ -87,15 +108,15 @@ class Job(Generic[R]):
 
     def status(self) -> dict[str, Any]:
         """What may be shown to whoever started the job: no arguments and no traceback."""
-        return {
-            name: getattr(self, name) for name in ("id", "state", "progress", "message", "result", "error")
-        }
+        shown = {name: getattr(self, name) for name in ("id", "state", "progress", "message")}
+        return shown | {"result": json.loads(self.record.result or "null"), "error": self.error}
 
     def details(self) -> dict[str, Any]:
         """Everything but the log, ready for JSON."""
         names = (
             *("id", "task", "state", "args", "kwargs", "priority", "unique", "attempts", "max_attempts"),
             *("timeout", "worker", "created_at", "run_at", "started_at", "finished_at", "traceback"),
+            *("key", "expires_at", "version"),
         )
         return {name: getattr(self, name) for name in names} | self.status()
 
@@ -109,22 +130,28 @@ class Job(Generic[R]):
             raise JobNotFound(f"Job {self.id} has been removed from the store.")
         return self
 
-    def cancel(self) -> bool:
-        """Cancel the job, killing it if it is running. False if it had already finished."""
-        changed = self._store.cancel([self.id])
-        return self._reload() and bool(changed)
+    def cancel(self, *, if_unchanged: bool = False) -> bool:
+        """Cancel the job, stopping it if it is running. False if it had already finished.
 
-    def retry(self) -> bool:
+        With `if_unchanged`, as for `retry` and `remove`, only if it is still in this snapshot's state and run.
+        """
+        changed = self._change("cancel", if_unchanged)
+        return self._reload() and changed
+
+    def retry(self, *, if_unchanged: bool = False) -> bool:
         """Queue a finished or delayed job now, with all its attempts.
 
-        False if it is queued or running, or if another job has taken its unique key.
+        False if it is queued, running or waiting for others, or if another job has taken its unique key.
         """
-        changed = self._store.retry([self.id], RETRYABLE)
-        return self._reload() and bool(changed)
+        changed = self._change("retry", if_unchanged)
+        return self._reload() and changed
 
-    def remove(self) -> bool:
-        """Delete the job and its log, killing it if it is running. False if it was already gone."""
-        return bool(self._store.remove([self.id], STATES))
+    def remove(self, *, if_unchanged: bool = False) -> bool:
+        """Delete the job and its log, stopping it if it is running. False if it was already gone."""
+        return self._change("remove", if_unchanged)
+
+    def _change(self, action: Action, if_unchanged: bool) -> bool:
+        return bool(self._store.change(action, [Seen.of(self.record) if if_unchanged else Seen(self.id)]))
 
     def wait(self, timeout: Seconds | None = None) -> R:
         """The result. Raises JobFailed, JobCancelled or WaitTimeout. Rides out a store that is down."""

@@ -3,23 +3,30 @@
 Making one opens nothing, so it is safe at import, before a fork. It may be shared between threads.
 """
 
-import inspect
 import math
 import time
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from prefork.jobs.codec import clip
+from prefork.jobs.context import running
+from prefork.jobs.definition import Definition, TaskOptions
 from prefork.jobs.errors import InvalidJob, StoreError
 from prefork.jobs.execute import run_inline
-from prefork.jobs.job import RETRYABLE, Job
+from prefork.jobs.hooks import Hooks
+from prefork.jobs.identity import Outline
+from prefork.jobs.job import Job
+from prefork.jobs.schedules import Schedule
+from prefork.jobs.selection import Failures, Selection, Waiting, applies_to, batches, explain, group_failures
 from prefork.jobs.model import (
     EVERY_TASK,
     STATES,
+    Action,
     Entry,
     Event,
     Filter,
@@ -30,16 +37,18 @@ from prefork.jobs.model import (
     is_id,
     totals,
 )
-from prefork.jobs.rules import Seconds, at_least_one, seconds
-from prefork.jobs.stores import INLINE_URL, open_store, resolve_url, without_password
+from prefork.jobs.rules import CRASH_ATTEMPTS, Seconds, at_least_one, seconds
+from prefork.jobs.stores import INLINE_URL, given_url, open_store, resolve_url, without_password
 from prefork.jobs.stores.base import BUCKET, CHUNK, HISTORY, LISTENING, Store
 from prefork.jobs.task import MAX_NAME, Options, Task
 
 P = ParamSpec("P")
 R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 SEARCH_BUDGET = 0.04
 EVENT_POLL = 0.02
+OUTLINE_KEPT = 2.0
 CHUNK_SIZE = 16 << 20
 """The most characters of arguments in one transaction, which keeps everyone else waiting."""
 
@@ -49,6 +58,10 @@ class Page(NamedTuple):
 
     jobs: list[Job[Any]]
     cursor: str | None
+
+
+class AllOptions(TaskOptions, Options, total=False):
+    pass
 
 
 class Decorator(Protocol):
@@ -74,10 +87,14 @@ class Queue:
         keep_at_most: int = 100_000,
     ) -> None:
         self.url = resolve_url(url)
+        self.given_url = given_url(url)
         self.lease = seconds("lease", lease, positive=True)
         self.keep_for = seconds("keep_for", keep_for)
         self.keep_at_most = at_least_one("keep_at_most", keep_at_most)
         self.tasks: dict[str, Task[..., Any]] = {}
+        self.definitions: dict[str, Definition] = {}
+        self.hooks = Hooks()
+        self._outlines: dict[tuple[str, str], tuple[Outline, float]] = {}  # by URL and task, with when it was in the store
 
     def __repr__(self) -> str:
         return f"<Queue {self.location}>"
@@ -103,37 +120,58 @@ class Queue:
     @overload
     def task(self, function: Callable[P, R], /) -> Task[P, R]: ...
     @overload
-    def task(
-        self, /, *, name: str | None = None, concurrency: int | None = None, **options: Unpack[Options]
-    ) -> Decorator: ...
-    def task(
-        self,
-        function: Callable[..., Any] | None = None,
-        /,
-        *,
-        name: str | None = None,
-        concurrency: int | None = None,
-        **options: Unpack[Options],
-    ) -> Any:
-        """Make a function a task. `concurrency` caps its running jobs over all workers on all hosts."""
+    def task(self, /, **options: Unpack[AllOptions]) -> Decorator: ...
+    def task(self, function: Callable[..., Any] | None = None, /, **options: Unpack[AllOptions]) -> Any:
+        """Make a function a task."""
+        if unknown := options.keys() - AllOptions.__annotations__.keys():
+            raise InvalidJob(f"'{min(unknown)}' is not an option. Choose from {', '.join(AllOptions.__annotations__)}.")
+        of_jobs: Any = {name: value for name, value in options.items() if name in Options.__annotations__}
+        if options.get("retry_on"):
+            of_jobs.setdefault("attempts", CRASH_ATTEMPTS)
 
         def register(function: Callable[..., Any]) -> Task[..., Any]:
             if not callable(function):
                 raise InvalidJob(f"@queue.task goes on a function. To name it, write name={function!r}.")
-            task: Task[..., Any] = Task(self, name or function.__name__, function, concurrency).options(
-                **options
-            )
-            other = self.tasks.get(task.name)
-            if other and _source(other.function) != _source(function):
-                raise InvalidJob(f"Two tasks are called '{task.name}'. Give one of them another with name=.")
-            self.tasks[task.name] = task
+            name = options.get("name") or function.__name__
+            definition = Definition(name, function, options, options.get("unique", False))
+            task: Task[..., Any] = Task(self, name, definition).options(**of_jobs)
+            if name in self.definitions and not definition.is_same_as(self.definitions[name]):
+                raise InvalidJob(f"Two tasks are called '{name}'. Give one of them another with name=.")
+            self.tasks[name], self.definitions[name] = task, definition
             return task
 
         return register if function is None else register(function)
 
+    def on(self, event: Literal["start", "stop"]) -> Callable[[F], F]:
+        """Have each job worker call a function, plain or async, before its first job or after its last."""
+        hooks = self.hooks.at(event)
+
+        def register(function: F) -> F:
+            hooks.append(function)
+            return function
+
+        return register
+
+    def around(self, generator: F) -> F:
+        """Run each job at a generator's `yield`. It is given the running job, if it takes an argument."""
+        self.hooks.wrap_jobs_in(generator)
+        return generator
+
     def named(self, name: str) -> Task[..., Any]:
         """A task by its name, for a producer that may not have its code."""
         return self.tasks.get(name) or Task(self, name, None)
+
+    def outline(self, name: str, *, needed: bool) -> Outline:
+        """From the task's code, and then shared through the store if keys depend on it; or else from the store."""
+        known = self._outlines.get((self.url, name))
+        if task := self.definitions.get(name):
+            if not known and (needed or task.outline.unique or task.key):
+                self.store.describe({name: task.outline.encode()})
+                self._outlines[self.url, name] = task.outline, time.monotonic()
+            return task.outline
+        if not known or time.monotonic() - known[1] > OUTLINE_KEPT or (needed and not known[0].names):
+            known = self._outlines[self.url, name] = Outline.decode(self.store.description(name)), time.monotonic()
+        return known[0]
 
     def enqueue(self, name: str, /, *args: Any, **kwargs: Any) -> Job[Any]:
         return self.named(name).enqueue(*args, **kwargs)
@@ -144,17 +182,19 @@ class Queue:
         inline = self.url == INLINE_URL
         if inline:
             order = order._replace(delay=0.0, run_at=None)
+        elif job := running.get(None):
+            order = order._replace(enqueuer=job.id)
         jobs: list[Job[Any]] = []
         for chunk in _entry_chunks(entries) if len(entries) != 1 else (entries,):
             try:
                 for record in store.add(order, chunk):
-                    jobs.append(Job(store, record))
+                    jobs.append(Job(store, record, self.definitions))
             except StoreError as error:
                 if not jobs:
                     raise
                 raise StoreError(f"{error} The first {len(jobs):,} of the jobs were stored.") from error
         if inline:
-            run_inline(store, self.tasks)
+            run_inline(self)
             for job in jobs:
                 job.refresh()
         return jobs
@@ -167,6 +207,7 @@ class Queue:
         try:
             yield self
         finally:
+            self._outlines = {place: known for place, known in self._outlines.items() if place[0] != INLINE_URL}
             self.url = url
             vars(self).pop("store", None)
             if store:
@@ -185,7 +226,7 @@ class Queue:
     def get_many(self, ids: Iterable[str]) -> dict[str, Job[Any]]:
         """Those that exist, by id."""
         store = self.store
-        return {record.id: Job(store, record) for chunk in _id_chunks(ids) for record in store.get(chunk)}
+        return {record.id: Job(store, record, self.definitions) for batch in batches(list(ids)) for record in store.get([each.id for each in batch])}
 
     def page(
         self,
@@ -198,15 +239,16 @@ class Queue:
     ) -> Page:
         """One page, in bounded time: a search that finds little returns early, with a cursor to go on from.
 
-        `search` is a job's id, or text in its task's name, arguments, unique key or error.
+        `search` is a job's id or its start, or text in its task's name, arguments, unique key or error.
         """
         if state is not None and state not in STATES:
             raise InvalidJob(f"{state!r} is not a state. Choose from {', '.join(STATES)}.")
         if cursor is not None and not is_id(cursor):
             raise InvalidJob("That cursor does not come from a page. Leave it out to start at the top.")
         limit = min(at_least_one("limit", limit), CHUNK)
-        if search and cursor is None and (job := self.get(search)):
-            return Page([job] if state in (None, job.state) and task in (None, job.task) else [], None)
+        if search and (job := self.get(search)):
+            fits = state in (None, job.state) and task in (None, job.task) and job.id < (cursor or "g")
+            return Page([job] if fits else [], None)
         if task and not any(count for name, count in self.counts(task).items() if state in (None, name)):
             return Page([], None)
         where = Filter(state, task or None, clip(search, 10 * MAX_NAME) if search else None)
@@ -214,7 +256,7 @@ class Queue:
         jobs: list[Job[Any]] = []
         while True:
             records, cursor = self.store.scan(where, cursor, limit - len(jobs))
-            jobs += [Job(self.store, record) for record in records]
+            jobs += [Job(self.store, record, self.definitions) for record in records]
             if cursor is None or len(jobs) == limit or time.monotonic() > deadline:
                 return Page(jobs, cursor)
 
@@ -258,9 +300,26 @@ class Queue:
         """The live workers on every host."""
         return sorted(worker for worker in self.store.workers() if not worker.expired)
 
+    def live_tasks(self) -> dict[str, int]:
+        """The tasks that live workers have, with how many have each."""
+        return dict(sorted(Counter(task for worker in self.workers() for task in worker.tasks or ()).items()))
+
+    def schedules(self) -> list[Schedule]:
+        """The periodic tasks, with their next and last runs."""
+        return [Schedule.of(timer) for timer in sorted(self.store.timers()[1])]
+
+    def waiting_for(self, *jobs: Job[Any]) -> dict[str, Waiting]:
+        """What each of the queued and delayed jobs is waiting for, by id."""
+        return explain(self, jobs)
+
+    def failures(self, task: str | None = None, *, most: int = 5000) -> list[Failures]:
+        """The newest failed jobs, up to `most`, grouped by task and error."""
+        return group_failures(islice(self.jobs("failed", task=task), most))
+
     def stats(self) -> dict[str, Any]:
         """The queue at a glance, ready for JSON."""
         tasks, steps = self.counts_by_task(), self.throughput(60)
+        live = self.live_tasks()
         return {
             "store": self.location,
             "counts": {state: sum(counts[state] for counts in tasks.values()) for state in STATES},
@@ -271,6 +330,9 @@ class Queue:
             },
             "workers": [worker.name for worker in self.workers()],
             "paused": self.paused(),
+            "live_tasks": live,
+            "no_worker": {name: n["queued"] for name, n in tasks.items() if n["queued"] and name not in live},
+            "schedules": [schedule._asdict() for schedule in self.schedules()],
         }
 
     def events(self, timeout: Seconds | None = None) -> Iterator[Event]:
@@ -281,21 +343,29 @@ class Queue:
     # Changing
 
     def cancel(self, *ids: str) -> int:
-        """Cancel jobs, killing those that are running. Like `retry` and `remove`, returns how many."""
-        return sum(self.store.cancel(chunk) for chunk in _id_chunks(ids))
+        """Cancel jobs, stopping those that are running. Like `retry` and `remove`, returns how many."""
+        return self.apply("cancel", ids)
 
     def retry(self, *ids: str) -> int:
         """Queue finished or delayed jobs now, with all their attempts."""
-        return sum(self.store.retry(chunk, RETRYABLE) for chunk in _id_chunks(ids))
+        return self.apply("retry", ids)
 
     def remove(self, *ids: str) -> int:
-        """Delete jobs and their logs, killing those that are running."""
-        return sum(self.store.remove(chunk, STATES) for chunk in _id_chunks(ids))
+        """Delete jobs and their logs, stopping those that are running."""
+        return self.apply("remove", ids)
+
+    def apply(self, action: Action, jobs: Iterable[str] | Mapping[str, str]) -> int:
+        """Retry, cancel or remove jobs by id. Given each one's `version` by id, only those that still have it."""
+        applies_to(action)
+        return sum(self.store.change(action, batch) for batch in batches(jobs))
+
+    def select(self, state: State | None = None, *, task: str | None = None, search: str | None = None) -> Selection:
+        """All that `jobs` would yield, to be counted and then changed in batches."""
+        return Selection(self, state, task, search)
 
     def purge(self, state: State, *, task: str | None = None) -> int:
         """Delete every job in a state."""
-        ids = (job.id for job in self.jobs(state, task=task))
-        return sum(self.store.remove(chunk, [state]) for chunk in _id_chunks(ids))
+        return self.select(state, task=task).apply("remove")
 
     def pause(self, task: str | None = None) -> None:
         """Start no more jobs, of one task or of any, on any host. Those that are running finish."""
@@ -315,18 +385,6 @@ def _entry_chunks(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
         chunk = entries[start : start + CHUNK]
         most = CHUNK_SIZE // max([len(entry.arguments) for entry in chunk])
         yield from (chunk[part : part + most] for part in range(0, len(chunk), most))
-
-
-def _id_chunks(ids: Iterable[str]) -> Iterator[list[str]]:
-    well_formed = (job_id for job_id in ids if isinstance(job_id, str) and is_id(job_id))
-    while chunk := list(dict.fromkeys(islice(well_formed, CHUNK))):
-        yield chunk
-
-
-def _source(function: Any) -> object:
-    """The same for a function in a script that is run as __main__ and also imported."""
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return (code.co_filename, code.co_qualname) if code else function
 
 
 def _follow(store: Store, cursor: str, deadline: float) -> Iterator[Event]:

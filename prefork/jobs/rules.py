@@ -7,6 +7,7 @@ It is given back if the job had not begun, or was stopped through no fault of it
 import json
 import math
 import random
+import re
 from dataclasses import astuple, dataclass
 from datetime import timedelta
 from functools import lru_cache
@@ -14,6 +15,7 @@ from typing import NamedTuple
 
 from prefork.jobs.errors import InvalidJob
 from prefork.jobs.model import Claim, Outcome
+from prefork.jobs.stores.base import RATE_SLACK
 
 Seconds = float | timedelta
 
@@ -24,7 +26,7 @@ MAX_SECONDS = 1e11
 """Three thousand years. More is a mistake, such as a time in milliseconds."""
 
 CRASH_ATTEMPTS = 3
-"""Runs allowed to a job that sets no `attempts` and whose worker keeps dying."""
+"""Runs allowed to a job that sets no `attempts` and whose worker keeps dying; also the default with `retry_on`."""
 
 
 def seconds(name: str, value: Seconds, *, positive: bool = False) -> float:
@@ -42,6 +44,14 @@ def at_least_one(name: str, value: int) -> int:
     if not isinstance(value, int) or value < 1:
         raise InvalidJob(f"{name} must be a whole number, 1 or more, not {value!r}.")
     return value
+
+
+def interval_of(rate: str) -> float:
+    """Seconds between starts. They are spaced evenly, so that no stretch of a second, minute or hour has more."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) */ *([smh])", rate.strip()) if isinstance(rate, str) else None
+    if not match or not float(match[1]):
+        raise InvalidJob(f"rate must be like '20/s', '100/m' or '5/h', not {rate!r}.")
+    return ({"s": 1, "m": 60, "h": 3600}[match[2]] + RATE_SLACK) / float(match[1])
 
 
 def priority_number(priority: int | str) -> int:
@@ -93,7 +103,10 @@ DEFAULT_BACKOFF = Backoff.exponential(jitter=0.25)
 
 
 class Policy(NamedTuple):
-    """Stored with each job, so that a process without the app's code can apply it."""
+    """Stored with each job, so that a process without the app's code can apply it.
+
+    A new field goes at the end of the JSON list, with a default: readers pass over what they do not know.
+    """
 
     attempts: int | None = None
     timeout: float | None = None
@@ -106,7 +119,7 @@ class Policy(NamedTuple):
 @lru_cache(maxsize=256)
 def decode_policy(text: str) -> Policy:
     attempts, timeout, *backoff = json.loads(text)
-    return Policy(attempts, timeout, Backoff(*backoff))
+    return Policy(attempts, timeout, Backoff(*backoff[:4]))
 
 
 def succeeded(claim: Claim, result: str) -> Outcome:
@@ -120,6 +133,16 @@ def failed(claim: Claim, error: str, traceback: str | None = None, *, final: boo
         return Outcome(claim.id, claim.token, "failed", None, error, traceback)
     delay = policy.backoff.after(claim.attempt)
     return Outcome(claim.id, claim.token, "delayed" if delay else "queued", None, error, traceback, delay)
+
+
+def timed_out(claim: Claim, traceback: str | None = None) -> Outcome:
+    return failed(claim, f"Timed out after {decode_policy(claim.policy).timeout:g} s.", traceback)
+
+
+def postponed(claim: Claim, after: float | None) -> Outcome:
+    """The job asked to be run again."""
+    delay = decode_policy(claim.policy).backoff.after(claim.attempt) if after is None else after
+    return Outcome(claim.id, claim.token, "delayed" if delay else "queued", delay=delay, refund=True)
 
 
 def crashed(claim: Claim, error: str) -> Outcome:
@@ -137,6 +160,6 @@ def abandoned(claims: list[Claim], error: str) -> list[Outcome]:
     """A whole host is gone, and with it the knowledge of which of a worker's jobs had begun.
 
     A lone job had. A batch is cut down to its running job within moments, so one that is still
-    whole had only just been claimed, and none of it is charged.
+    whole had only just been claimed, and none of it is charged. Nor are jobs that ran side by side.
     """
     return [crashed(claims[0], error)] if len(claims) == 1 else [returned(claim) for claim in claims]

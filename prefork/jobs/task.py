@@ -4,26 +4,28 @@ Everything that can be checked is checked here, in the producer, before anything
 """
 
 import copy
-import hashlib
-import inspect
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack
 
+from prefork.jobs import schedules
 from prefork.jobs.codec import encode_arguments
+from prefork.jobs.definition import Definition
 from prefork.jobs.errors import InvalidJob
+from prefork.jobs.identity import Outline
 from prefork.jobs.job import Job
-from prefork.jobs.model import EVERY_TASK, Entry, Order
+from prefork.jobs.model import EVERY_TASK, Entry, Order, is_id
 from prefork.jobs.rules import Backoff, Policy, Seconds, at_least_one, priority_number, seconds
 
 if TYPE_CHECKING:
     from prefork.jobs.queue import Queue
 
+Call = tuple[Sequence[Any], Mapping[str, Any]]
 P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_NAME = 200
+MAX_AFTER = 100_000
 
 
 class Options(TypedDict, total=False):
@@ -34,29 +36,25 @@ class Options(TypedDict, total=False):
     backoff: Backoff | Seconds
     timeout: Seconds | None
     unique: str | bool
+    expires: Seconds | datetime | None
+    after: Job[Any] | Iterable[Job[Any] | str]
 
 
 class Task(Generic[P, R]):
     """Made by `Queue.task`. Calling it runs the function here and now."""
 
-    def __init__(
-        self, queue: "Queue", name: str, function: Callable[P, Any] | None, concurrency: int | None = None
-    ) -> None:
+    def __init__(self, queue: "Queue", name: str, definition: Definition | None) -> None:
         if not is_label(name) or name == EVERY_TASK:
             raise InvalidJob(
                 f"A task's name must be printable text of up to {MAX_NAME} characters, not {name!r}."
             )
         self.queue = queue
         self.name = name
-        self.function = function
-        self.concurrency = None if concurrency is None else at_least_one("concurrency", concurrency)
-        self._signature = None if function is None else inspect.signature(function, follow_wrapped=False)
-        parameters = inspect.signature(function).parameters.values() if function else ()
-        self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        self._good_calls: set[tuple[object, ...]] = set()
+        self.function: Callable[P, Any] | None = definition.function if definition else None
+        self._definition = definition
         self._options: Options = {}
         self._order = _order(name, {})
-        self.__doc__ = function.__doc__
+        self.__doc__ = self.function.__doc__
 
     def __repr__(self) -> str:
         return f"<Task {self.name}>"
@@ -74,6 +72,8 @@ class Task(Generic[P, R]):
             raise InvalidJob(
                 f"'{min(unknown)}' is not an option. Choose from {', '.join(Options.__annotations__)}."
             )
+        if "after" in options:
+            options["after"] = _ids(options["after"])
         task = copy.copy(self)
         task._options = self._options.copy()
         if "delay" in options or "run_at" in options:
@@ -85,59 +85,84 @@ class Task(Generic[P, R]):
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Store a job. Once this returns, it will be run at least once."""
-        return self.queue.submit(self._order, [self._entry(args, kwargs)])[0]
+        return self._submit([(args, kwargs)])[0]
 
     def enqueue_many(self, calls: Iterable[Sequence[Any] | Mapping[str, Any]]) -> list[Job[R]]:
         """Store a job for each tuple of arguments or dict of keyword arguments."""
-        return self.queue.submit(self._order, self._entries(calls))
+        return self._submit(self._calls(calls))
+
+    def enqueue_on_commit(self, /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Under Django: check the call now, and store the job if and when the current transaction commits."""
+        from prefork.jobs.django import on_commit
+
+        entries = self._entries([(args, kwargs)])
+        on_commit(lambda: self.queue.submit(self._order, entries))
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
-        return (await self._submit_in_thread([self._entry(args, kwargs)]))[0]
+        return (await self._submit_in_thread([(args, kwargs)]))[0]
 
     async def aenqueue_many(self, calls: Iterable[Sequence[Any] | Mapping[str, Any]]) -> list[Job[R]]:
-        return await self._submit_in_thread(self._entries(calls))
+        return await self._submit_in_thread(list(self._calls(calls)))
 
-    async def _submit_in_thread(self, entries: list[Entry]) -> list[Job[R]]:
+    def periodic(self) -> schedules.Periodic | None:
+        """What a keeper needs in order to enqueue this task at each tick."""
+        task = self._definition
+        if not (task and task.timing):
+            return None
+        entry = self._entry(task.outline, (), {})
+        return schedules.Periodic(
+            task.timing, self._order, entry if entry.unique or task.overlap else entry._replace(unique=schedules.UNIQUE)
+        )
+
+    def _submit(self, calls: Iterable[Call]) -> list[Job[R]]:
+        return self.queue.submit(self._order, self._entries(calls))
+
+    async def _submit_in_thread(self, calls: list[Call]) -> list[Job[R]]:
         import asyncio
 
-        return await asyncio.to_thread(self.queue.submit, self._order, entries)
+        return await asyncio.to_thread(self._submit, calls)
 
-    def _entries(self, calls: Iterable[Sequence[Any] | Mapping[str, Any]]) -> list[Entry]:
+    def _calls(self, calls: Iterable[Sequence[Any] | Mapping[str, Any]]) -> Iterable[Call]:
         if isinstance(self._options.get("unique"), str):
             raise InvalidJob(
                 "Many jobs cannot share one unique key. Use unique=True to go by their arguments."
             )
-        entries = []
         for call in calls:
             if isinstance(call, tuple | list):
-                entries.append(self._entry(call, {}))
+                yield call, {}
             elif isinstance(call, Mapping):
-                entries.append(self._entry((), dict(call)))
+                yield (), dict(call)
             else:
                 raise InvalidJob(
                     f"enqueue_many takes a tuple of arguments for each job, not {type(call).__name__}. "
                     "For a single argument, write (value,)."
                 )
-        return entries
 
-    def _entry(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Entry:
-        shape = (len(args), *kwargs)
-        if self._signature and shape not in self._good_calls:
-            try:
-                self._signature.bind(*args, **kwargs)
-            except TypeError as error:
-                raise InvalidJob(
-                    f"These arguments do not fit {self.name}{self._signature}: {error}."
-                ) from None
-            if len(self._good_calls) < 64:
-                self._good_calls.add(shape)
-        arguments = encode_arguments(self.name, self._names, args, kwargs)
-        unique = self._options.get("unique")
+    def _entries(self, calls: Iterable[Call]) -> list[Entry]:
+        outline = self.queue.outline(self.name, needed=self._options.get("unique") is True)
+        return [self._entry(outline, args, kwargs) for args, kwargs in calls]
+
+    def _entry(self, outline: Outline, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Entry:
+        if task := self._definition:
+            task.check_call(args, kwargs)
+            args, kwargs = task.dump_arguments(args, kwargs)
+        arguments = encode_arguments(self.name, outline.names, args, kwargs)
+        key, unique = outline.key_of(args, kwargs), self._options.get("unique", outline.unique)
         if unique is True:
-            named = dict(zip(self._names, args, strict=False)) | dict(kwargs)
-            canonical = json.dumps([named, args[len(self._names) :]], sort_keys=True)
-            unique = hashlib.sha256(canonical.encode()).hexdigest()[:32]
-        return Entry(arguments, unique or None)
+            unique, *aliases = outline.unique_keys(args, kwargs)
+            return Entry(arguments, unique, key, aliases)
+        return Entry(arguments, unique or None, key)
+
+
+def _ids(after: Job[Any] | Iterable[Job[Any] | str]) -> list[str]:
+    jobs = after if isinstance(after, Iterable) and not isinstance(after, str) else [after]
+    ids = [job.id if isinstance(job, Job) else job for job in jobs]
+    for each in ids:
+        if not (isinstance(each, str) and is_id(each)):
+            raise InvalidJob(f"after takes jobs or their ids, not {each!r:.60}.")
+    if len(ids) > MAX_AFTER:
+        raise InvalidJob(f"after takes up to {MAX_AFTER:,} jobs. Join them in stages.")
+    return ids
 
 
 def is_label(text: object) -> bool:
@@ -162,5 +187,10 @@ def _order(task: str, options: Options) -> Order:
     run_at = options.get("run_at")
     if run_at is not None:
         run_at = seconds("run_at", run_at.timestamp() if isinstance(run_at, datetime) else run_at)
-    priority = priority_number(options.get("priority", 0))
-    return Order(task, policy.encode(), priority, seconds("delay", options.get("delay", 0)), run_at)
+    expires_in = expires_at = None
+    if isinstance(expires := options.get("expires"), datetime):
+        expires_at = seconds("expires", expires.timestamp())
+    elif expires is not None:
+        expires_in = seconds("expires", expires, positive=True)
+    priority, delay = priority_number(options.get("priority", 0)), seconds("delay", options.get("delay", 0))
+    return Order(task, policy.encode(), priority, delay, run_at, expires_in, expires_at, _ids(options.get("after", ())))

@@ -13,9 +13,13 @@ _REDIS = ("redis://", "rediss://", "unix://")
 _CREDENTIALS = re.compile(r"(?s)^(?:(?![?&]\w*password=).)*@")
 
 
+def given_url(url: str | None) -> str:
+    return url or os.environ.get("PREFORK_JOBS_URL") or DEFAULT_URL
+
+
 def resolve_url(url: str | None) -> str:
     """The URL to use, with a file's path resolved: its side files are beside it, and chdir cannot move it."""
-    url = url or os.environ.get("PREFORK_JOBS_URL") or DEFAULT_URL
+    url = given_url(url)
     url = url.replace("valkey", "redis", 1) if url.startswith("valkey") else url
     if url == _SQLITE + ":memory:":
         raise StoreUnfit(f"Workers cannot share a database in memory. For tests, use '{INLINE_URL}'.")
@@ -39,7 +43,7 @@ def without_password(url: str) -> str:
         return url
     scheme, slashes, rest = url.partition("://") if "://" in url else ("", "", url)
     address, _, query = _CREDENTIALS.sub("", rest).partition("?")
-    which = "&".join(pair for pair in query.split("&") if pair.startswith(("name=", "db=")))
+    which = "&".join(pair for pair in query.split("&") if pair.startswith(("name=", "db=", "node=")))
     return scheme + slashes + address + (which and f"?{which}")
 
 

@@ -17,6 +17,7 @@ from prefork.jobs.model import (
     Event,
     Filter,
     Lease,
+    Limit,
     Order,
     Outcome,
     Record,
@@ -111,6 +112,9 @@ class Store(Protocol):
 
     def unmet(self, job_id: str, most: int) -> tuple[int, list[str]]:
         """How many of them it is still waiting for, and some of those."""
+
+    def held_back(self, task: str, key: str, limit: Limit) -> float:
+        """Seconds until the limit lets another job start; infinite if one has to end first."""
 
     def describe(self, tasks: Mapping[str, str]) -> None:
         """Keep a text about each task, for processes that lack its code."""

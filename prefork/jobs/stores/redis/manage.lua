@@ -196,7 +196,7 @@ end
 -- ARGV[1] is an operation, and ARGV[2] its arguments as JSON.
 local MAY_BE_REFUSED = { join = true, set_timer = true, report = true, append_log = true }
 local READS = { get = true, scan = true, counts = true, throughput = true, workers = true, held = true, lost = true,
-  timers = true, unmet = true }
+  timers = true, unmet = true, held_back = true }
 if not (MAY_BE_REFUSED[ARGV[1]] or READS[ARGV[1]]) then call('DEL', prefix) end -- see keys.lua
 local reply = op[ARGV[1]](unpack(cjson.decode(ARGV[2])))
 commit()

@@ -1,6 +1,7 @@
 """Each change is one run of a Lua script beside this file; keys.lua describes what is stored."""
 
 import json
+import math
 import os
 import select
 import time
@@ -18,6 +19,7 @@ from prefork.jobs.model import (
     Event,
     Filter,
     Lease,
+    Limit,
     Order,
     Outcome,
     Placement,
@@ -127,6 +129,10 @@ class RedisStore:
     def unmet(self, job_id: str, most: int) -> tuple[int, list[str]]:
         count, ids = self._run("unmet", job_id, most)
         return count, sorted(ids)
+
+    def held_back(self, task: str, key: str, limit: Limit) -> float:
+        seconds = self._run("held_back", task, key, limit)
+        return math.inf if seconds is False else float(seconds)
 
     def describe(self, tasks: Mapping[str, str]) -> None:
         self._run("describe", tasks)

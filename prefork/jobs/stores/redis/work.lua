@@ -65,6 +65,11 @@ local function shut_if_full(task, key, limit)
   return true
 end
 
+function op.held_back(task, key, limit)
+  local seconds = wait_at(task .. '\n' .. key, limit)
+  return seconds < NEVER and seconds
+end
+
 local function reopen(gate)
   if call('ZREM', prefix .. 'shut', gate) == 1 then find_head(string.match(gate, '^(.-)\n(.*)$')) end
 end

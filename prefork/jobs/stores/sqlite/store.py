@@ -24,6 +24,7 @@ from prefork.jobs.model import (
     Event,
     Filter,
     Lease,
+    Limit,
     Order,
     Outcome,
     Placement,
@@ -181,6 +182,10 @@ class SqliteStore:
     def unmet(self, job_id: str, most: int) -> tuple[int, list[str]]:
         with self._read as db:
             return joins.unmet(db, serial_of(job_id), most)
+
+    def held_back(self, task: str, key: str, limit: Limit) -> float:
+        with self._read as db:
+            return limits.wait(db, limit, task, key, time.time())
 
     def describe(self, tasks: Mapping[str, str]) -> None:
         with self._write as db:

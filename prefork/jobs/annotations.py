@@ -1,0 +1,112 @@
+"""Values of the types that a task's annotations name, to and from what JSON can hold.
+
+Only an annotation with something in it that JSON lacks gets a converter, so plain values pass as they
+are, unchecked. msgspec converts, unless there is a pydantic model inside; then pydantic does.
+"""
+
+import dataclasses
+import enum
+import inspect
+import json
+import sys
+import typing
+from collections.abc import Callable, Iterator
+from datetime import date, time, timedelta
+from decimal import Decimal
+from types import SimpleNamespace
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+_RICH = (UUID, date, time, timedelta, Decimal, enum.Enum, bytes, set, frozenset, msgspec.Struct)
+
+
+class Converter:
+    """Both ways raise TypeError or ValueError."""
+
+    def __init__(self, dump: Callable[[Any], Any], load: Callable[[Any], Any]) -> None:
+        self._dump = dump
+        self.load = load
+
+    def dump(self, value: Any) -> Any:
+        """Refuses what would not come back equal, such as a masked secret or a subclass's own fields."""
+        if is_plain(value):  # Such as a UUID's text, from the command line.
+            value = self.load(value)
+        plain = self._dump(value)
+        back = self.load(plain)
+        comparable = all(type(part).__eq__ is not object.__eq__ for part in _items(value) if not is_plain(part))
+        if comparable and _items(back) != _items(value):
+            raise ValueError(f"this {type(value).__name__} would not come back equal")
+        return plain
+
+
+def _items(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and is_plain(item) for key, item in value.items())
+    if type(value) in (list, tuple):
+        return all(map(is_plain, value))
+    return value is None or type(value) in (str, int, float, bool)
+
+
+def converters(function: Callable[..., Any]) -> dict[str, Converter]:
+    """By parameter, and "return". Each is resolved alone, since one may name what only a type checker imports."""
+    signature = inspect.signature(function)
+    written = {name: each.annotation for name, each in signature.parameters.items()}
+    written["return"] = signature.return_annotation
+    inner = inspect.unwrap(getattr(function, "func", function))
+    scope = getattr(inner, "__globals__", None) or getattr(type(inner).__call__, "__globals__", {})
+    found = {}
+    for name, annotation in written.items():
+        try:
+            hint = typing.get_type_hints(SimpleNamespace(__annotations__={name: annotation}), scope, None, True)[name]
+            if converter := _converter(hint):
+                found[name] = converter
+        except (NameError, AttributeError, SyntaxError, TypeError):
+            continue  # Then only plain values will do, and any other is refused by name.
+    return found
+
+
+def _converter(hint: Any) -> Converter | None:
+    classes = list(_classes_in(hint, set()))
+    pydantic: Any = sys.modules.get("pydantic")
+    if pydantic and any(hasattr(each, "__pydantic_validator__") for each in classes):
+        adapter = pydantic.TypeAdapter(hint)
+        return Converter(
+            lambda value: adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False),
+            lambda plain: adapter.validate_json(json.dumps(plain)),
+        )
+    if not any(issubclass(each, _RICH) or dataclasses.is_dataclass(each) for each in classes):
+        return None
+    decoder = msgspec.json.Decoder(hint)
+    # A set has to come out the same in every process, for unique keys. Otherwise dicts keep their order.
+    encoder = msgspec.json.Encoder(order="deterministic" if {set, frozenset} & set(classes) else None)
+
+    def load(plain: Any) -> Any:
+        try:
+            return decoder.decode(json.dumps(plain, allow_nan=False))
+        except msgspec.MsgspecError as error:
+            raise ValueError(error) from None
+
+    return Converter(lambda value: json.loads(encoder.encode(value)), load)
+
+
+def _classes_in(hint: Any, seen: set[int]) -> Iterator[type]:
+    if id(hint) in seen:
+        return
+    seen.add(id(hint))
+    origin = typing.get_origin(hint) or hint
+    parts = [*typing.get_args(hint), getattr(hint, "__supertype__", None), getattr(hint, "__value__", None)]
+    if isinstance(origin, type):
+        yield origin
+        is_record = dataclasses.is_dataclass(origin) or issubclass(origin, dict | tuple)
+        if is_record and not hasattr(origin, "__pydantic_validator__"):
+            parts += typing.get_type_hints(origin).values()
+    elif isinstance(origin, enum.Enum):  # in a Literal
+        yield type(origin)
+    for part in filter(None, parts):
+        yield from _classes_in(part, seen)
