@@ -19,11 +19,15 @@ from prefork.cli.remote import Remote
 from prefork.config import sources
 from prefork.errors import PreforkError
 from prefork.jobs import STATES, Job, Queue, State, summary
+from prefork.jobs.model import Action
 from prefork.jobs.stores import sqlite_path
 from prefork.process import rendezvous
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _task_option = click.option("--task", metavar="NAME", help="Only jobs of this task.")
+_search_option = click.option(
+    "--search", metavar="TEXT", help="Only jobs with this in their task, arguments or error."
+)
 
 
 @click.group()
@@ -69,7 +73,7 @@ def _find_queue(spec: str | None, url: str | None, control: str | None) -> Queue
         spec = settings.jobs
     if not spec:
         return Queue()
-    from prefork.worker.job import load_queue
+    from prefork.worker.job import load as load_queue
 
     sys.path.insert(0, os.getcwd())
     return load_queue(spec)
@@ -101,7 +105,7 @@ def _store_here() -> str | None:
 @_command("list")
 @click.option("--state", type=click.Choice(STATES), help="Only jobs in this state.")
 @_task_option
-@click.option("--search", metavar="TEXT", help="Only jobs with this in their task, arguments or error.")
+@_search_option
 @click.option("-n", "--limit", type=click.IntRange(0), default=20, show_default=True, help="0 for all.")
 @_json_option
 def list_jobs(
@@ -136,6 +140,8 @@ def show(queue: Queue, job_id: str, as_json: bool) -> None:
     """Show a job with its log and traceback."""
     job = _get(queue, job_id)
     details, log = job.details(), job.log()
+    if waiting := queue.waiting_for(job).get(job.id):
+        details["waiting_for"] = " ".join([waiting.text, *waiting.jobs[:3]])
     if as_json:
         click.echo(json.dumps(details | {"log": log}))
         return
@@ -170,19 +176,19 @@ def enqueue(
         click.echo(json.dumps(job.wait()))
 
 
-def _changer(name: str, done: str, effect: str) -> None:
+def _changer(name: Action, done: str, effect: str) -> None:
     @_command(name)
     @click.argument("ids", nargs=-1, metavar="[ID]...")
     @click.option("--state", type=click.Choice(STATES), help="Every job in this state, in place of ids.")
     @_task_option
-    def change(queue: Queue, ids: Sequence[str], state: State | None, task: str | None) -> None:
-        if bool(ids) == bool(state) or (task and not state):
-            raise click.UsageError("Give either ids, or --state with an optional --task.")
-        if name == "remove" and state:
-            count = queue.purge(state, task=task)
-        else:
-            chosen = [_get(queue, job_id) for job_id in ids] or queue.jobs(state, task=task)
-            count = getattr(queue, name)(*(job.id for job in chosen))
+    @_search_option
+    def change(
+        queue: Queue, ids: Sequence[str], state: State | None, task: str | None, search: str | None
+    ) -> None:
+        if bool(ids) == bool(state) or ((task or search) and not state):
+            raise click.UsageError("Give either ids, or --state with an optional --task and --search.")
+        chosen = [_get(queue, job_id) for job_id in ids]
+        count = queue.apply(name, ids) if ids else queue.select(state, task=task, search=search).apply(name)
         click.echo(f"{done} {count:,} job{'' if count == 1 else 's'}.")
         if count < len(set(ids)):
             states = ", ".join(sorted({job.state for job in chosen}))
@@ -201,6 +207,8 @@ _changer("remove", "Removed", "Delete jobs and their logs, killing those that ar
 def pause(queue: Queue, task: str | None) -> None:
     """Start no more jobs, of one task or of any."""
     queue.pause(task)
+    if task and task not in {*queue.tasks, *queue.live_tasks(), *queue.counts_by_task()}:
+        click.echo(f"Warning: no job or live worker has a task called {_printable(task)}.", err=True)
     _show_paused(queue)
 
 
@@ -225,7 +233,45 @@ def stats(queue: Queue, as_json: bool) -> None:
     _table([("TASK", *map(str.upper, STATES)), *rows], numeric=True)
     click.echo(f"\nStore: {queue.location}\nWorkers: {len(facts['workers'])}")
     click.echo(f"Last minute: {minute['complete']:,} complete, {minute['failed']:,} failed")
+    for task, count in facts["no_worker"].items():
+        click.echo(f"No worker has the task {_printable(task)}: {count:,} waiting")
     _show_paused(queue)
+
+
+@_command("schedules")
+@_json_option
+def schedules(queue: Queue, as_json: bool) -> None:
+    """List the periodic tasks, with their next and last runs."""
+    found = queue.schedules()
+    if as_json:
+        click.echo(json.dumps([each._asdict() for each in found]))
+        return
+    rows = [
+        (
+            each.task,
+            f"{each.cron} ({each.timezone})" if each.cron else f"every {each.every:g} s",
+            _spell("next_at", each.next_at),
+            _spell("last_at", each.last_at) if each.last_at else "",
+            each.last_job or "",
+        )
+        for each in found
+    ]
+    _table([("TASK", "WHEN", "NEXT", "LAST", "LAST JOB"), *rows])
+
+
+@_command("failures")
+@_task_option
+@_json_option
+def failures(queue: Queue, task: str | None, as_json: bool) -> None:
+    """Group the latest failed jobs by their errors."""
+    groups = queue.failures(task)
+    if as_json:
+        click.echo(json.dumps([each._asdict() for each in groups]))
+        return
+    rows = [
+        (f"{each.jobs:,}", each.task, _age(each.last_at), each.newest, each.error[:80]) for each in groups
+    ]
+    _table([("JOBS", "TASK", "LAST", "NEWEST", "ERROR"), *rows])
 
 
 @_command("events")

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from prefork.config import job_pools
 from prefork.config import values as v
 
 ALL = ("serve", "work", "proxy")
@@ -25,10 +26,15 @@ class Declaration:
     short: str = ""
     separator: str = ""  # makes it repeatable, and divides the items in an environment variable
     fixed: bool = False  # a reload cannot change it
+    tables: Callable[[dict[str, Any]], list[str]] | None = (
+        None  # spells the items that a file gives as tables
+    )
 
     def convert(self, value: object) -> Any:
         if not self.separator:
             return None if value is None else self.read(value)
+        if self.tables and isinstance(value, dict):
+            value = self.tables(value)
         items = value if isinstance(value, list | tuple) else [] if value is None else [value]
         pieces = (piece for item in items for piece in v.text(item).split(self.separator))
         return tuple(self.read(piece) for piece in pieces if piece.strip())
@@ -55,7 +61,8 @@ class Settings:
     workers: int | None = _setting(
         "auto", v.workers, "N", "Worker processes; auto is one for each usable CPU.", short="-w")
     threads: int = _setting(
-        "1", v.count(1, 256), "N", "Threads in each worker, for synchronous apps that wait on I/O.", SERVE)
+        "1", v.count(1, 256), "N",
+        "Threads in each worker, for synchronous apps that wait on I/O; under work, jobs at once.", APPS)
     preload: bool = _setting(
         "off", v.switch, "", "Import the app once and fork workers from it, so that they share memory.", APPS)
     preload_allow: tuple[str, ...] = _setting(
@@ -131,6 +138,12 @@ class Settings:
 
     jobs: str | None = _setting(None, v.text, "MODULE:NAME", "Also run this queue's jobs.", SERVE, fixed=True)
     job_workers: int | None = _setting("auto", v.workers, "N", "Processes that run jobs.", SERVE)
+    job_threads: int = _setting("1", job_pools.threads, "N", "Jobs that each of them runs at once.", SERVE)
+    tasks: tuple[str, ...] = _setting(
+        None, v.text, "PATTERN", "Take only the tasks that match, such as send_*.", APPS, separator=",")
+    job_pool: tuple[str, ...] = _setting(
+        None, job_pools.read, "POOL", "More job workers for some tasks, as 'mail=send_* workers=2 threads=50'.",
+        APPS, separator=";", tables=job_pools.from_tables)
     jobs_path: str | None = _setting(
         None, v.url_prefix, "/PATH", "Answer for each job's state, events and cancellation under this path.", SERVE)
 

@@ -1,7 +1,17 @@
 """A durable job queue. Importing it opens nothing and loads no store's driver."""
 
 from prefork.jobs.context import RunningJob, current_job
-from prefork.jobs.errors import Fail, InvalidJob, JobCancelled, JobFailed, JobNotFound, JobStopped, Retry, StoreError, WaitTimeout
+from prefork.jobs.errors import (
+    Fail,
+    InvalidJob,
+    JobCancelled,
+    JobFailed,
+    JobNotFound,
+    JobStopped,
+    Retry,
+    StoreError,
+    WaitTimeout,
+)
 from prefork.jobs.job import Job
 from prefork.jobs.model import FINISHED, STATES, Event, State, Throughput, WorkerInfo
 from prefork.jobs.queue import Page, Queue
@@ -16,25 +26,25 @@ __all__ = [
     "Backoff",
     "Event",
     "Fail",
-"Failures",
-"JobStopped",
-"Retry",
-"Schedule",
-"Selection",
-"Waiting",
+    "Failures",
     "InvalidJob",
     "Job",
     "JobCancelled",
     "JobFailed",
     "JobNotFound",
+    "JobStopped",
     "Page",
     "Queue",
+    "Retry",
     "RunningJob",
+    "Schedule",
+    "Selection",
     "State",
     "StoreError",
     "Task",
     "Throughput",
     "WaitTimeout",
+    "Waiting",
     "WorkerInfo",
     "current_job",
 ]

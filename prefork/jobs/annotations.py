@@ -35,10 +35,16 @@ class Converter:
             value = self.load(value)
         plain = self._dump(value)
         back = self.load(plain)
-        comparable = all(type(part).__eq__ is not object.__eq__ for part in _items(value) if not is_plain(part))
+        comparable = all(
+            _has_equality(type(part)) for part in _items(value) if not is_plain(part)
+        )
         if comparable and _items(back) != _items(value):
             raise ValueError(f"this {type(value).__name__} would not come back equal")
         return plain
+
+
+def _has_equality(kind: Any) -> bool:
+    return kind.__eq__ is not object.__eq__
 
 
 def _items(value: Any) -> list[Any]:
@@ -63,7 +69,9 @@ def converters(function: Callable[..., Any]) -> dict[str, Converter]:
     found = {}
     for name, annotation in written.items():
         try:
-            hint = typing.get_type_hints(SimpleNamespace(__annotations__={name: annotation}), scope, None, True)[name]
+            hint = typing.get_type_hints(
+                SimpleNamespace(__annotations__={name: annotation}), scope, None, True
+            )[name]
             if converter := _converter(hint):
                 found[name] = converter
         except (NameError, AttributeError, SyntaxError, TypeError):
@@ -77,7 +85,9 @@ def _converter(hint: Any) -> Converter | None:
     if pydantic and any(hasattr(each, "__pydantic_validator__") for each in classes):
         adapter = pydantic.TypeAdapter(hint)
         return Converter(
-            lambda value: adapter.dump_python(value, mode="json", by_alias=True, round_trip=True, warnings=False),
+            lambda value: adapter.dump_python(
+                value, mode="json", by_alias=True, round_trip=True, warnings=False
+            ),
             lambda plain: adapter.validate_json(json.dumps(plain)),
         )
     if not any(issubclass(each, _RICH) or dataclasses.is_dataclass(each) for each in classes):

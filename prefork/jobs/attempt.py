@@ -69,12 +69,14 @@ class Attempt:
                 if not _is_delicate(frame):
                     self._struck = True
                     raise JobStopped
-            elif thread and not _is_delicate(sys._current_frames().get(thread)):  # noqa: SLF001 - it is documented
+            elif thread and not _is_delicate(sys._current_frames().get(thread)):
                 import ctypes
 
                 if self._thread:
                     self._struck = True
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(JobStopped))
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                        ctypes.c_ulong(thread), ctypes.py_object(JobStopped)
+                    )
 
 
 def _take_delivery() -> None:

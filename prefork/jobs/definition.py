@@ -30,7 +30,9 @@ class TaskOptions(TypedDict, total=False):
 
 
 class Definition:
-    def __init__(self, name: str, function: Callable[..., Any], options: TaskOptions, unique: str | bool) -> None:
+    def __init__(
+        self, name: str, function: Callable[..., Any], options: TaskOptions, unique: str | bool
+    ) -> None:
         self.name = name
         self.function = function
         self.retry_on = _exception_classes(options.get("retry_on"))
@@ -62,7 +64,9 @@ class Definition:
             if (value := parameter.default) is not parameter.empty:
                 with suppress(TypeError, ValueError):  # No call can spell such a default.
                     converter = self._converters.get(name)
-                    defaults[name] = canonical(converter.dump(value) if converter and value is not None else value)
+                    defaults[name] = canonical(
+                        converter.dump(value) if converter and value is not None else value
+                    )
         return self._outline._replace(defaults=defaults)
 
     @cached_property
@@ -124,13 +128,18 @@ class Definition:
             try:
                 return getattr(self._converters[name], way)(value)
             except (TypeError, ValueError, RecursionError) as error:
-                raise InvalidJob(f"Argument '{name}' of {self.name} does not fit its annotation: {error}.") from None
+                raise InvalidJob(
+                    f"Argument '{name}' of {self.name} does not fit its annotation: {error}."
+                ) from None
 
         star = self._starred(inspect.Parameter.VAR_POSITIONAL)
         stars = self._starred(inspect.Parameter.VAR_KEYWORD)
         return (
             [convert(self.names[n] if n < len(self.names) else star, value) for n, value in enumerate(args)],
-            {name: convert(name if name in self._parameters else stars, value) for name, value in kwargs.items()},
+            {
+                name: convert(name if name in self._parameters else stars, value)
+                for name, value in kwargs.items()
+            },
         )
 
     def _starred(self, kind: object) -> str:

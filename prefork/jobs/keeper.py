@@ -60,13 +60,17 @@ class Keeper:
 
     def attend(self) -> float:
         busy = any(page.running for ward in self._wards() for page in ward.seen)
-        return min([CANCEL_POLL if busy else IDLE_TICK, *(each.attend() for each in list(self._stores.values()))])
+        return min(
+            [CANCEL_POLL if busy else IDLE_TICK, *(each.attend() for each in list(self._stores.values()))]
+        )
 
     def _carry_out(self, ward: Ward) -> None:
         verdict = ward.judge(time.monotonic())
         if verdict.kill:
             for claim in verdict.overran:
-                logger.warning("Job %s (%s) is past its timeout, and will not stop. Killing it.", claim.id, claim.task)
+                logger.warning(
+                    "Job %s (%s) is past its timeout, and will not stop. Killing it.", claim.id, claim.task
+                )
             ward.condemned = True
             self._master.kill(ward.id, [claim.run for claim in verdict.overran])
         elif verdict.alarm:

@@ -21,8 +21,6 @@ from prefork.jobs.execute import run_inline
 from prefork.jobs.hooks import Hooks
 from prefork.jobs.identity import Outline
 from prefork.jobs.job import Job
-from prefork.jobs.schedules import Schedule
-from prefork.jobs.selection import Failures, Selection, Waiting, applies_to, batches, explain, group_failures
 from prefork.jobs.model import (
     EVERY_TASK,
     STATES,
@@ -38,6 +36,8 @@ from prefork.jobs.model import (
     totals,
 )
 from prefork.jobs.rules import CRASH_ATTEMPTS, Seconds, at_least_one, seconds
+from prefork.jobs.schedules import Schedule
+from prefork.jobs.selection import Failures, Selection, Waiting, applies_to, batches, explain, group_failures
 from prefork.jobs.stores import INLINE_URL, given_url, open_store, resolve_url, without_password
 from prefork.jobs.stores.base import BUCKET, CHUNK, HISTORY, LISTENING, Store
 from prefork.jobs.task import MAX_NAME, Options, Task
@@ -94,7 +94,9 @@ class Queue:
         self.tasks: dict[str, Task[..., Any]] = {}
         self.definitions: dict[str, Definition] = {}
         self.hooks = Hooks()
-        self._outlines: dict[tuple[str, str], tuple[Outline, float]] = {}  # by URL and task, with when it was in the store
+        self._outlines: dict[
+            tuple[str, str], tuple[Outline, float]
+        ] = {}  # by URL and task, with when it was in the store
 
     def __repr__(self) -> str:
         return f"<Queue {self.location}>"
@@ -124,7 +126,9 @@ class Queue:
     def task(self, function: Callable[..., Any] | None = None, /, **options: Unpack[AllOptions]) -> Any:
         """Make a function a task."""
         if unknown := options.keys() - AllOptions.__annotations__.keys():
-            raise InvalidJob(f"'{min(unknown)}' is not an option. Choose from {', '.join(AllOptions.__annotations__)}.")
+            raise InvalidJob(
+                f"'{min(unknown)}' is not an option. Choose from {', '.join(AllOptions.__annotations__)}."
+            )
         of_jobs: Any = {name: value for name, value in options.items() if name in Options.__annotations__}
         if options.get("retry_on"):
             of_jobs.setdefault("attempts", CRASH_ATTEMPTS)
@@ -170,7 +174,10 @@ class Queue:
                 self._outlines[self.url, name] = task.outline, time.monotonic()
             return task.outline
         if not known or time.monotonic() - known[1] > OUTLINE_KEPT or (needed and not known[0].names):
-            known = self._outlines[self.url, name] = Outline.decode(self.store.description(name)), time.monotonic()
+            known = self._outlines[self.url, name] = (
+                Outline.decode(self.store.description(name)),
+                time.monotonic(),
+            )
         return known[0]
 
     def enqueue(self, name: str, /, *args: Any, **kwargs: Any) -> Job[Any]:
@@ -182,8 +189,8 @@ class Queue:
         inline = self.url == INLINE_URL
         if inline:
             order = order._replace(delay=0.0, run_at=None)
-        elif job := running.get(None):
-            order = order._replace(enqueuer=job.id)
+        elif enqueuer := running.get(None):
+            order = order._replace(enqueuer=enqueuer.id)
         jobs: list[Job[Any]] = []
         for chunk in _entry_chunks(entries) if len(entries) != 1 else (entries,):
             try:
@@ -207,7 +214,9 @@ class Queue:
         try:
             yield self
         finally:
-            self._outlines = {place: known for place, known in self._outlines.items() if place[0] != INLINE_URL}
+            self._outlines = {
+                place: known for place, known in self._outlines.items() if place[0] != INLINE_URL
+            }
             self.url = url
             vars(self).pop("store", None)
             if store:
@@ -226,7 +235,11 @@ class Queue:
     def get_many(self, ids: Iterable[str]) -> dict[str, Job[Any]]:
         """Those that exist, by id."""
         store = self.store
-        return {record.id: Job(store, record, self.definitions) for batch in batches(list(ids)) for record in store.get([each.id for each in batch])}
+        return {
+            record.id: Job(store, record, self.definitions)
+            for batch in batches(list(ids))
+            for record in store.get([each.id for each in batch])
+        }
 
     def page(
         self,
@@ -359,7 +372,9 @@ class Queue:
         applies_to(action)
         return sum(self.store.change(action, batch) for batch in batches(jobs))
 
-    def select(self, state: State | None = None, *, task: str | None = None, search: str | None = None) -> Selection:
+    def select(
+        self, state: State | None = None, *, task: str | None = None, search: str | None = None
+    ) -> Selection:
         """All that `jobs` would yield, to be counted and then changed in batches."""
         return Selection(self, state, task, search)
 

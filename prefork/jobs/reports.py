@@ -61,7 +61,9 @@ class Courier:
             self._changed.wait_for(lambda: not self._is_busy(), MOMENT)
 
     def _is_busy(self) -> bool:
-        return bool(self._writing or self._lines or (self._progress and time.monotonic() >= self._progress_due))
+        return bool(
+            self._writing or self._lines or (self._progress and time.monotonic() >= self._progress_due)
+        )
 
     def _run(self) -> None:
         while True:

@@ -84,7 +84,13 @@ class Runner:
     """Runs one job at a time, on the calling thread. `reactor` is turned between batches, and ends a sleep."""
 
     def __init__(
-        self, queue: Queue, tasks: Sequence[str], origin: str, journal: Journal, observer: Observer, reactor: Reactor
+        self,
+        queue: Queue,
+        tasks: Sequence[str],
+        origin: str,
+        journal: Journal,
+        observer: Observer,
+        reactor: Reactor,
     ) -> None:
         self._pid = os.getpid()
         self.lease = Lease(f"{socket.gethostname()}:{self._pid}:{os.urandom(4).hex()}", origin, queue.lease)
@@ -126,7 +132,9 @@ class Runner:
                 batch = self._exchange(outcomes, pace.most, pace.quick(self._limits))
                 outcomes = self._work(batch.claims) if batch.claims else []
                 if not batch.claims:
-                    self._store.wait(POLL if batch.next_due is None else batch.next_due, self._reactor.fileno())
+                    self._store.wait(
+                        POLL if batch.next_due is None else batch.next_due, self._reactor.fileno()
+                    )
             except StoreError as error:
                 self._reactor.turn(self._outage.failed(error))
         self._leave(outcomes)
@@ -151,7 +159,9 @@ class Runner:
             # The last exchange may have claimed jobs though its reply was lost.
             held = [claim for claim in self._store.held(self.lease.worker) if claim.run not in running]
             outcomes = account_for(held, outcomes)
-        demand = Demand(self.lease, next(self._tokens), most, together, self._limits, self._tasks, self._crew, running)
+        demand = Demand(
+            self.lease, next(self._tokens), most, together, self._limits, self._tasks, self._crew, running
+        )
         batch = self._store.exchange(outcomes, demand)
         self._outage.over()
         return batch

@@ -52,7 +52,9 @@ class Timing(NamedTuple):
         try:
             zone = UTC if self.timezone == "UTC" else ZoneInfo(str(self.timezone))
         except (LookupError, ValueError, OSError):
-            raise InvalidJob(f"timezone must be a name such as 'Europe/Paris', not {self.timezone!r}.") from None
+            raise InvalidJob(
+                f"timezone must be a name such as 'Europe/Paris', not {self.timezone!r}."
+            ) from None
         try:
             # In the hour that is repeated in autumn, cronsim may name a time in its first pass.
             ticks = (tick.timestamp() for tick in CronSim(str(self.cron), datetime.fromtimestamp(now, zone)))

@@ -11,7 +11,17 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from prefork.jobs.errors import InvalidJob
 from prefork.jobs.identity import Outline
 from prefork.jobs.job import Job, parse_version
-from prefork.jobs.model import APPLIES_TO, EVERY_TASK, SECRET_DIGITS, SERIAL_DIGITS, Action, Seen, State, is_id, serial_of
+from prefork.jobs.model import (
+    APPLIES_TO,
+    EVERY_TASK,
+    SECRET_DIGITS,
+    SERIAL_DIGITS,
+    Action,
+    Seen,
+    State,
+    is_id,
+    serial_of,
+)
 from prefork.jobs.stores.base import CHUNK
 
 if TYPE_CHECKING:
@@ -65,7 +75,9 @@ class Selection:
     def step(self, action: Action, cursor: str | None = None) -> Step:
         """Change one batch, in bounded time. It goes from new to old, so no job is met twice."""
         states = applies_to(action)
-        jobs, cursor = self._queue.page(self._state, task=self._task, search=self._search, cursor=cursor, limit=BATCH)
+        jobs, cursor = self._queue.page(
+            self._state, task=self._task, search=self._search, cursor=cursor, limit=BATCH
+        )
         found = [Seen.of(job.record) for job in jobs if job.state in states]
         # A job that is picked whatever its state may have moved on meanwhile; only a retry could do harm then.
         if self._state is None and action != "retry":
@@ -91,7 +103,9 @@ def batches(jobs: Iterable[str] | Mapping[str, str]) -> Iterator[list[Seen]]:
     """From ids, or versions by id. What is no id is left out, as a job that does not exist would be."""
     ids = [job_id for job_id in jobs if isinstance(job_id, str) and is_id(job_id)]
     versions = jobs if isinstance(jobs, Mapping) else None
-    seen = iter([parse_version(each, versions[each]) if versions else Seen(each) for each in dict.fromkeys(ids)])
+    seen = iter(
+        [parse_version(each, versions[each]) if versions else Seen(each) for each in dict.fromkeys(ids)]
+    )
     while batch := list(islice(seen, CHUNK)):
         yield batch
 
@@ -115,9 +129,13 @@ def explain(queue: "Queue", jobs: Iterable[Job[Any]]) -> dict[str, Waiting]:
         if task not in staffed():
             return Waiting("worker", f"a worker that has the task {task}")
         outline = Outline.decode(store.description(task))
-        if outline.limit and (seconds := store.held_back(task, key or "" if outline.key else "", outline.limit)):
+        if outline.limit and (
+            seconds := store.held_back(task, key or "" if outline.key else "", outline.limit)
+        ):
             limit = f"{outline.concurrency} at once" if seconds == math.inf else outline.rate
-            return Waiting("limit", f"its limit of {limit}" + (f" for {outline.key} {key}" if outline.key else ""))
+            return Waiting(
+                "limit", f"its limit of {limit}" + (f" for {outline.key} {key}" if outline.key else "")
+            )
         return Waiting("turn", "its turn")
 
     found = {}
@@ -126,7 +144,9 @@ def explain(queue: "Queue", jobs: Iterable[Job[Any]]) -> dict[str, Waiting]:
             found[job.id] = in_line(job.task, job.record.key)
         elif job.state == "delayed" and job.run_at is None:
             count, ids = store.unmet(job.id, NAMED)
-            found[job.id] = Waiting("jobs", f"{count:,} of the {job.record.awaits:,} jobs before it", tuple(ids))
+            found[job.id] = Waiting(
+                "jobs", f"{count:,} of the {job.record.awaits:,} jobs before it", tuple(ids)
+            )
         elif job.state == "delayed":
             found[job.id] = Waiting("time", "its next attempt" if job.attempts else "its time")
     return found
@@ -157,6 +177,6 @@ def group_failures(jobs: Iterable[Job[Any]]) -> list[Failures]:
         kind, _, rest = error.partition(": ") if re.match(r"\w+: ", error) else ("", "", error)
         name = (job.task, kind, _PARTICULARS.sub("", rest))
         old = groups.get(name) or Failures(job.task, error, 0, job.id, ended, error)
-        common = os.path.commonprefix([old.search, error])
+        common = os.path.commonprefix([old.search, error])  # noqa: RUF071 - these are not paths
         groups[name] = old._replace(jobs=old.jobs + 1, last_at=max(old.last_at, ended), search=common)
     return sorted(groups.values(), key=lambda group: -group.jobs)

@@ -111,7 +111,9 @@ class Task(Generic[P, R]):
             return None
         entry = self._entry(task.outline, (), {})
         return schedules.Periodic(
-            task.timing, self._order, entry if entry.unique or task.overlap else entry._replace(unique=schedules.UNIQUE)
+            task.timing,
+            self._order,
+            entry if entry.unique or task.overlap else entry._replace(unique=schedules.UNIQUE),
         )
 
     def _submit(self, calls: Iterable[Call]) -> list[Job[R]]:
@@ -193,4 +195,6 @@ def _order(task: str, options: Options) -> Order:
     elif expires is not None:
         expires_in = seconds("expires", expires, positive=True)
     priority, delay = priority_number(options.get("priority", 0)), seconds("delay", options.get("delay", 0))
-    return Order(task, policy.encode(), priority, delay, run_at, expires_in, expires_at, _ids(options.get("after", ())))
+    return Order(
+        task, policy.encode(), priority, delay, run_at, expires_in, expires_at, _ids(options.get("after", ()))
+    )

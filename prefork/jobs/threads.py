@@ -28,7 +28,9 @@ class ThreadedRunner(Runner):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._alarmed = False
-        self._loop_thread = threading.Thread(target=self._loop.get_loop().run_forever, name="job-loop", daemon=True)
+        self._loop_thread = threading.Thread(
+            target=self._loop.get_loop().run_forever, name="job-loop", daemon=True
+        )
         self._loop_thread.start()
         asyncio.set_event_loop(None)
         self._free = list(self._journal.pages)
@@ -40,7 +42,9 @@ class ThreadedRunner(Runner):
 
     def run(self, until: Callable[[], bool]) -> None:
         quit_reader, quit_writer = os.pipe()
-        threading.Thread(target=self._listen, args=[quit_reader], name="prefork-job-bell", daemon=True).start()
+        threading.Thread(
+            target=self._listen, args=[quit_reader], name="prefork-job-bell", daemon=True
+        ).start()
         while not until() or len(self._held) > len(self._ended):
             try:
                 pause = self._dispatch(taking=not until())
@@ -94,7 +98,9 @@ class ThreadedRunner(Runner):
         self._held[page] = claim
         self._todo.put((page, claim))
         if len(self._threads) < len(self._held):
-            self._threads.append(threading.Thread(target=self._serve, name=f"job-{len(self._threads) + 1}", daemon=True))
+            self._threads.append(
+                threading.Thread(target=self._serve, name=f"job-{len(self._threads) + 1}", daemon=True)
+            )
             self._threads[-1].start()
 
     def _serve(self) -> None:

@@ -79,7 +79,9 @@ class Upkeep:
         began = time.monotonic()
         if began < self._renew_at and wards == self._renewed and not self._outage.failures:
             return
-        self._store.renew([Lease(w.terms.worker, w.terms.origin, w.terms.lease, w.terms.tasks) for w in wards])
+        self._store.renew(
+            [Lease(w.terms.worker, w.terms.origin, w.terms.lease, w.terms.tasks) for w in wards]
+        )
         self._renewed_at = self._renewed_at or began
         if self._outage.failures or self._lapsed():
             # The store was out of reach, perhaps for everyone. Give the others time to renew too.
@@ -118,11 +120,15 @@ class Upkeep:
     def _bury(self, ward: Ward, death: Death) -> None:
         pages, held = ward.journal.read(), self._store.held(ward.terms.worker)
         last = {page.running: death.outcome(page.running) for page in pages if page.running}
-        self._store.exchange(account_for(held, [*(each for page in pages for each in page.outcomes), *last.values()]))
+        self._store.exchange(
+            account_for(held, [*(each for page in pages for each in page.outcomes), *last.values()])
+        )
         self._store.leave(ward.terms.worker)
         del self.wards[ward.id]
         runs = {claim.run for claim in held}
-        charged = {claim: outcome for claim, outcome in last.items() if claim.run in runs and not outcome.refund}
+        charged = {
+            claim: outcome for claim, outcome in last.items() if claim.run in runs and not outcome.refund
+        }
         for claim, outcome in charged.items():
             if outcome.state == "failed":
                 logger.error("Job %s (%s) has failed. %s", claim.id, claim.task, outcome.error)
@@ -136,7 +142,9 @@ class Upkeep:
         counts = self._store.counts()
         self._master.counted(totals(counts))
         staffed = {task for worker in workers if not worker.expired for task in worker.tasks or ()}
-        self._note_unstaffed({task: n for task, state, n in counts if state == "queued" and task not in staffed})
+        self._note_unstaffed(
+            {task: n for task, state, n in counts if state == "queued" and task not in staffed}
+        )
 
     def _recover(self, workers: list[WorkerInfo], origin: str) -> None:
         """Settle the jobs of other masters' workers that are gone. Ours reports its workers' deaths itself."""
@@ -144,7 +152,9 @@ class Upkeep:
         def lost(workers: list[WorkerInfo]) -> list[WorkerInfo]:
             # An expired lease means a lost host only if the store has been within our own reach.
             trusted = time.monotonic() >= self._trust_leases_at and not self._lapsed()
-            return [w for w in workers if w.origin != origin and ((w.expired and trusted) or hosts.died_here(w))]
+            return [
+                w for w in workers if w.origin != origin and ((w.expired and trusted) or hosts.died_here(w))
+            ]
 
         held = {worker.name: self._store.held(worker.name) for worker in lost(workers)}
         # Asked twice, since a worker that came back in between may hold new claims.
@@ -154,7 +164,9 @@ class Upkeep:
                 outcomes: list[Outcome] = (
                     [rules.returned(claim) for claim in claims]  # The upgrade was no fault of theirs.
                     if worker.tasks is None
-                    else rules.abandoned(claims, f"The worker {worker.name} was lost with its host or master.")
+                    else rules.abandoned(
+                        claims, f"The worker {worker.name} was lost with its host or master."
+                    )
                 )
                 self._store.exchange(outcomes)
             self._store.leave(worker.name)
@@ -164,7 +176,9 @@ class Upkeep:
         self._unstaffed = {task: self._unstaffed.get(task, now) for task in queued}
         for task, since in self._unstaffed.items():
             if now - since >= UNSTAFFED:
-                logger.warning("No worker has the task '%s'. Its %d job(s) wait for one that does.", task, queued[task])
+                logger.warning(
+                    "No worker has the task '%s'. Its %d job(s) wait for one that does.", task, queued[task]
+                )
                 self._unstaffed[task] = math.inf
 
     def _keep_schedules(self, terms: Terms) -> None:
@@ -175,7 +189,9 @@ class Upkeep:
                 schedules.declare(self._store, terms.periodic, {*terms.known, *(old.periodic if old else ())})
                 self._declared, self._fire_at = terms, 0.0 if terms.periodic else math.inf
             if time.monotonic() >= self._fire_at:
-                self._fire_at = min(schedules.fire(self._store, terms.periodic), 5 * UPKEEP) + time.monotonic()
+                self._fire_at = (
+                    min(schedules.fire(self._store, terms.periodic), 5 * UPKEEP) + time.monotonic()
+                )
             self._ticks_outage.over()
         except StoreError as error:
             self._fire_at = time.monotonic() + self._ticks_outage.failed(error)

@@ -42,7 +42,9 @@ class Terms(NamedTuple):
     def from_json(cls, values: list[Any]) -> "Terms":
         """A worker of another release may know more fields, or fewer."""
         terms = cls(*values[: len(cls._fields)])
-        periodic = {name: Periodic(Timing(*t), Order(*o), Entry(*e)) for name, (t, o, e) in terms.periodic.items()}
+        periodic = {
+            name: Periodic(Timing(*t), Order(*o), Entry(*e)) for name, (t, o, e) in terms.periodic.items()
+        }
         return terms._replace(periodic=periodic)
 
 
@@ -89,7 +91,9 @@ class Ward:
         if not overdue:
             return Verdict()
         first = min([*deadlines.values(), *cancelled.values()])
-        allowed = PATIENCE if len(overdue) < len(running) else 0 if cancelled and self.terms.threads == 1 else GRACE
+        allowed = (
+            PATIENCE if len(overdue) < len(running) else 0 if cancelled and self.terms.threads == 1 else GRACE
+        )
         # One that ran out of time only later may have been starved by the first.
         overran = [claim for claim, deadline in deadlines.items() if deadline <= first + GRACE]
         return Verdict(alarm=True, kill=now >= first + allowed, overran=overran)

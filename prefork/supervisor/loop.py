@@ -217,6 +217,8 @@ class Supervisor:
     def _obstacle_to(self, release: r.Release) -> str | None:
         if self.policy.stopping:
             return "The server is stopping."
+        if changed := release.pools.keys() ^ self.policy.current.pools.keys():
+            return f"Only a restart can add or remove a pool: {', '.join(sorted(changed))}."
         running = self.templates[self.policy.current].process
         if running and release.settings.preload and release.settings.max_surge is None:
             return headroom.lacking_for_template(running.pid)

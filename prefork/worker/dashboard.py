@@ -17,7 +17,7 @@ def run(runtime: Runtime) -> None:
     from prefork.jobs.web.dashboard import Dashboard
     from prefork.jobs.web.guard import Guard, is_loopback
     from prefork.server.aio.asgi import AsgiAdapter
-    from prefork.worker.job import load_queue
+    from prefork.worker.job import load as load_queue
     from prefork.worker.serving_async import serve_async
 
     asked: deque[asyncio.Future[Message]] = deque()

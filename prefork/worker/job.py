@@ -1,80 +1,161 @@
-"""The worker that runs jobs. It has one thread, which listens to the master between batches."""
+"""The worker that runs jobs. Its main thread listens to the master between them."""
 
 import logging
 import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from importlib.util import find_spec
 
+from prefork import log
 from prefork.errors import PreforkError
 from prefork.jobs import Queue, StoreError
 from prefork.jobs.errors import StoreUnfit
+from prefork.jobs.hosts import origin_of
 from prefork.jobs.journal import Journal
-from prefork.jobs.keeper import Terms, origin_of
 from prefork.jobs.model import Claim, Outcome
 from prefork.jobs.runner import Runner
-from prefork.jobs.stores import INLINE_URL
+from prefork.jobs.threads import ThreadedRunner
+from prefork.jobs.wards import ALARM, Terms
 from prefork.process import system
 from prefork.process.reactor import Reactor
-from prefork.process.scoreboard import SPENT, LanePage
-from prefork.worker import loading
+from prefork.process.task_board import TaskBoard
+from prefork.worker import job_checks, loading
+from prefork.worker.job_log import JobLog
 from prefork.worker.runtime import Runtime
 
 logger = logging.getLogger("prefork.jobs")
 
 
-def load_queue(spec: str) -> Queue:
+def load(spec: str) -> Queue:
+    """The queue, with the tasks of the Django project if there is one. Its own module may be what names that."""
+    _set_up_django()
     queue = loading.load(spec)
     if not isinstance(queue, Queue):
         raise PreforkError(f"'{spec}' is not a prefork.jobs.Queue: its type is {type(queue).__name__}.")
+    _set_up_django()
+    logger.disabled = False  # dictConfig disables each logger that it does not mention.
     return queue
 
 
-class Reporter:
-    """Tells the scoreboard and the log what the runner does."""
+def _set_up_django() -> None:
+    if os.environ.get("DJANGO_SETTINGS_MODULE") and find_spec("django"):
+        from prefork.jobs.django import set_up
 
-    def __init__(self, page: LanePage) -> None:
-        self._page = page
+        set_up()
+        log.revive()
+
+
+class Reporter:
+    """Tells the scoreboard, the task board and the log what the runner does, from any thread."""
+
+    def __init__(self, runtime: Runtime, board: TaskBoard) -> None:
+        self._runtime = runtime
+        self._page = runtime.board.lanes[0]
+        self._board = board
+        self._log = JobLog(runtime.log, runtime.settings.log_format == "json", runtime.settings.log_level)
+        self._lock = threading.Lock()
+        self._running: dict[int, str] = {}  # labels, the oldest first; the scoreboard shows that one
 
     def began(self, claim: Claim) -> None:
-        self._page.begin_task(f"{claim.task} {claim.id}")
+        label = f"{claim.task} {claim.id}"
+        with self._lock:
+            if not self._running:
+                self._page.begin_task(label)
+            self._running[id(claim)] = label
 
     def ended(self, claim: Claim, outcome: Outcome, seconds: float) -> None:
-        self._page.times[SPENT] += seconds
-        self._page.end_task()
-        if outcome.state == "complete":
-            logger.debug("Job %s (%s) is complete after %.3fs.", claim.id, claim.task, seconds)
-        elif outcome.state == "failed":
-            cause = (outcome.traceback or outcome.error or "").rstrip()
-            logger.error("Job %s (%s) has failed.\n%s", claim.id, claim.task, cause)
-        else:
-            facts = claim.id, claim.task, claim.attempt, outcome.delay, outcome.error
-            logger.warning("Job %s (%s) failed attempt %d, and runs again in %.1fs. %s", *facts)
+        with self._lock:
+            del self._running[id(claim)]
+            self._page.end_task()
+            if self._running:
+                self._page.begin_task(next(iter(self._running.values())))
+            if outcome.key is None:
+                self._board.record(claim.task, outcome.error is not None, seconds, claim.waited)
+        self._log.ended(claim, outcome, seconds)
+
+    def stopped(self, claim: Claim) -> None:
+        """Nothing tells a job's processes from its neighbours' or the app's, but all end with the worker."""
+        if _has_offspring():
+            logger.info(
+                "Job %s (%s) may have left processes behind. Replacing its worker.", claim.id, claim.task
+            )
+            self._runtime.leave(0)
+
+
+def _has_offspring() -> bool:
+    import psutil
+
+    for pid in psutil.pids():
+        with suppress(OSError):
+            if pid != os.getpid() and pid and os.getpgid(pid) == os.getpid():
+                return True
+    return False
 
 
 def run(runtime: Runtime) -> None:
-    queue = load_queue(runtime.order["app"])
-    if runtime.order["unproven"]:
-        _check_store(queue)
+    order = runtime.order
+    queue = load(order["app"])
+    if "django.conf" in sys.modules:
+        from prefork.jobs.django import look_after_connections
+
+        look_after_connections(queue)
+    # A master of an earlier release sends none of the keys that have defaults here.
+    job_checks.check_location(queue, order.get("directory", "."), order.get("store"))
+    tasks = job_checks.choose_tasks(queue, order.get("tasks", ()), order.get("other_tasks", ()))
+    threads = order.get("threads", 1)
+
     reactor = Reactor()
-    journal = Journal(system.anonymous_file("journal"))
-    origin = origin_of(runtime.order["master"])
-    runner = Runner(queue, origin, journal, Reporter(runtime.board.lanes[0]), reactor)
-    terms = Terms(queue.url, runner.lease.worker, origin, queue.lease, queue.keep_for, queue.keep_at_most)
-    facts = {"terms": terms, "location": queue.location, "tasks": sorted(queue.tasks)}
-    runtime.send({"op": "job-terms", **facts}, (os.dup(journal.fd),))
-
-    runtime.on("go", lambda _: reactor.stop())
-    runtime.on("drain", lambda _: reactor.stop())
-    runtime.catch_term()
-    runtime.ready(reactor)
-    reactor.run()
-    runner.run(until=lambda: runtime.draining or bool(runtime.exit_code))
-
-
-def _check_store(queue: Queue) -> None:
-    """A store that can never serve fails the start or the reload. One that is merely down is waited for."""
-    if queue.url == INLINE_URL:
-        raise PreforkError(f"A queue at {INLINE_URL} runs its jobs itself, so workers would find none.")
+    journal = Journal(system.anonymous_file("journal"), threads)
+    board = system.anonymous_file("tasks", TaskBoard.size(tasks))
+    reporter = Reporter(runtime, TaskBoard(board, tasks))
+    kind = Runner if threads == 1 else ThreadedRunner
+    runner = kind(queue, tasks, origin_of(order["master"]), journal, reporter, reactor)
     try:
-        queue.paused()
+        for hook in queue.hooks.start:
+            runner.call(hook)
+        facts = {"terms": _terms(queue, runner, threads, tasks), "location": queue.location, "tasks": tasks}
+        if order["unproven"]:
+            _check_store(runner)
+        signal.signal(ALARM, runner.on_alarm)
+        runtime.send({"op": "job-terms", **facts}, (os.dup(journal.fd), board))
+        runtime.on("go", lambda _: reactor.stop())
+        runtime.on("drain", lambda _: reactor.stop())
+        runtime.catch_term()
+        runtime.ready(reactor)
+        reactor.run()
+        runner.run(until=lambda: runtime.draining or bool(runtime.exit_code))
+        for hook in reversed(queue.hooks.stop):
+            try:
+                runner.call(hook)
+            except Exception:
+                logger.exception("A stop hook has failed.")
+    finally:
+        runner.close()
+
+
+def _terms(queue: Queue, runner: Runner, threads: int, tasks: list[str]) -> Terms:
+    periodic = {name: each for name, task in queue.tasks.items() if (each := task.periodic())}
+    worker, origin, lease, _ = runner.lease
+    return Terms(
+        queue.url,
+        worker,
+        origin,
+        lease,
+        queue.keep_for,
+        queue.keep_at_most,
+        threads,
+        tasks,
+        [*queue.tasks],
+        periodic,
+    )
+
+
+def _check_store(runner: Runner) -> None:
+    """A store that can never serve fails the start or the reload. One that is merely down is waited for."""
+    try:
+        runner.introduce()
     except StoreError as error:
         if isinstance(error, StoreUnfit):
             raise

@@ -5,7 +5,7 @@ from functools import cache
 from prefork.jobs.web.path import JobsPath
 from prefork.server.exchange import App
 from prefork.server.lane import Lane
-from prefork.worker.job import load_queue
+from prefork.worker.job import load as load_queue
 
 
 def make_routes(lane: Lane, app: App) -> App:

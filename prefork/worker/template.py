@@ -131,7 +131,7 @@ class Template:
             with _reporting_failure(self._channel):
                 for name, spec in pools:
                     if spec:
-                        app = loading.load(spec)
+                        app = getattr(self._entries[name], "load", loading.load)(spec)
                         if hasattr(self._entries[name], "preloaded"):
                             self._entries[name].preloaded(app, self.settings)
                 inspection.conclude(self.settings.preload_allow)

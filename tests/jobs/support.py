@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from prefork.jobs import rules
-from prefork.jobs.model import Demand, Lease
+from prefork.jobs.model import Demand, Lease, Limit
 from tests.support import Client, need, until
 
 QUEUE = "tests.jobs.app:queue"
@@ -67,13 +67,17 @@ class Hand:
         self.lease = Lease(name, "", lease)
         self._tokens = count()
 
-    def claim(self, most=1, quick=(), limits=None):
-        demand = Demand(self.lease, f"{self.lease.worker}.{next(self._tokens)}", most, quick, limits or {})
+    def claim(self, most=1, quick=(), limits=None, tasks=None, running=()):
+        tasks = tasks or list({task for task, _, _ in self.store.counts()})
+        token = f"{self.lease.worker}.{next(self._tokens)}"
+        demand = Demand(self.lease, token, most, quick, limits or {}, tasks, ",".join(sorted(tasks)), running)
         self.batch = self.store.exchange([], demand)
         return self.batch.claims
 
     def one(self, **limits):
-        claims = self.claim(limits=limits)
+        claims = self.claim(
+            limits={task: Limit(n) if isinstance(n, int) else n for task, n in limits.items()}
+        )
         return claims[0] if claims else None
 
     def settle(self, *outcomes):

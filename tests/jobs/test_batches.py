@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from prefork.jobs import Queue, StoreError, rules
 from prefork.jobs.journal import Journal
-from prefork.jobs.keeper import Death, Keeper, Terms
+from prefork.jobs.keeper import Keeper
 from prefork.jobs.runner import Pace, Runner
+from prefork.jobs.wards import Death, Terms
 from prefork.process.reactor import Reactor
 from prefork.process.system import anonymous_file
 from tests.jobs.support import Hand
@@ -34,7 +35,7 @@ class Unobserved:
 def working(queue, journal=None):
     """A runner on a thread, which takes every task for quick however loaded this machine is."""
     reactor, stopped = Reactor(), threading.Event()
-    runner = Runner(queue, "", journal or new_journal(), Unobserved(), reactor)
+    runner = Runner(queue, list(queue.tasks), "", journal or new_journal(), Unobserved(), reactor)
     runner._pace.quick = lambda limits: list(queue.tasks)
     runner._pace.resize = lambda jobs, seconds: None
     runner._pace.most = 16
@@ -48,8 +49,19 @@ def working(queue, journal=None):
         reactor.close()
 
 
+class NoKills:
+    def kill(self, worker, overran):
+        pytest.fail("nothing should be killed")
+
+    def buried(self, worker, charged):
+        pass
+
+    def counted(self, counts):
+        pass
+
+
 def keeper_of(queue, name, journal):
-    keeper = Keeper(lambda *_: pytest.fail("nothing should be killed"), lambda _: None, lambda _: None)
+    keeper = Keeper(NoKills())
     keeper.watch(1, Terms(queue.url, name, "here", 60, 3600, 1000), journal)
     return keeper
 
@@ -82,7 +94,7 @@ def test_a_job_that_stalls_a_batch_holds_up_neither_earlier_results_nor_later_jo
     with working(queue, journal) as runner:
         keeper = keeper_of(queue, runner.lease.worker, journal)
         try:
-            until(lambda: keeper.tick() and 2 in runs and queue.counts()["active"] == 1)
+            until(lambda: keeper.attend() and 2 in runs and queue.counts()["active"] == 1)
             assert [(job.refresh().state, job.attempts) for job in jobs] == [
                 *[("complete", 1)] * 2,
                 ("active", 1),
@@ -98,13 +110,13 @@ def test_after_a_crash_only_the_running_job_is_charged_and_finished_ones_keep_th
     jobs = queue.named("a").options(attempts=1).enqueue_many([()] * 3)
     hand, journal = Hand(queue), new_journal()
     claims = hand.claim(most=3, quick=["a"])
-    journal.start(claims)
-    journal.begin(0)
-    journal.end(rules.succeeded(claims[0], '"kept"'))
-    journal.begin(0)
+    journal.pages[0].start(claims)
+    journal.pages[0].begin(0)
+    journal.pages[0].end(rules.succeeded(claims[0], '"kept"'))
+    journal.pages[0].begin(0)
     keeper = keeper_of(queue, hand.lease.worker, journal)
     keeper.died(1, Death("was killed by SIGSEGV", deliberate=False))
-    keeper.tick()
+    keeper.attend()
     assert [(job.refresh().state, job.attempts) for job in jobs] == [
         ("complete", 1),
         ("failed", 1),
@@ -117,11 +129,11 @@ def test_after_a_crash_only_the_running_job_is_charged_and_finished_ones_keep_th
 def test_a_kill_meant_for_another_job_costs_the_running_one_nothing(queue):
     job = queue.named("a").options(attempts=1, timeout=1).enqueue()
     hand, journal = Hand(queue), new_journal()
-    journal.start(hand.claim())
-    journal.begin(0)
+    journal.pages[0].start(hand.claim())
+    journal.pages[0].begin(0)
     keeper = keeper_of(queue, hand.lease.worker, journal)
-    keeper.died(1, Death("was killed by SIGKILL", deliberate=True, overran="the job before"))
-    keeper.tick()
+    keeper.died(1, Death("was killed by SIGKILL", deliberate=True, overran=["the job before"]))
+    keeper.attend()
     assert (job.refresh().state, job.attempts) == ("queued", 0)
 
 
@@ -129,7 +141,7 @@ def test_a_lost_hosts_lone_job_is_charged_and_its_batch_is_not(queue):
     jobs = queue.named("a").options(attempts=1).enqueue_many([()] * 3)
     Hand(queue, "gone:1:a", lease=0).claim()
     Hand(queue, "gone:2:b", lease=0).claim(most=2, quick=["a"])
-    keeper_of(queue, "here:3:c", new_journal()).tick()
+    keeper_of(queue, "here:3:c", new_journal()).attend()
     assert [(job.refresh().state, job.attempts) for job in jobs] == [("failed", 1), *[("queued", 0)] * 2]
     assert [worker.name for worker in queue.workers()] == ["here:3:c"]
 

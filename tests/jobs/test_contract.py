@@ -130,7 +130,7 @@ def test_a_stale_claim_changes_nothing(queue, mail, hand):
     queue.store.report(stale, 50, "late")
     queue.store.append_log(stale, "late", 10)
     assert (job.refresh().state, job.progress, job.log()) == ("active", 0, [])
-    assert (queue.store.holds(stale), queue.store.holds(fresh)) == (False, True)
+    assert queue.store.lost([stale, fresh]) == [stale]
     hand.settle(rules.succeeded(fresh, "2"), rules.succeeded(fresh, "3"))
     assert job.wait() == 2
     assert nonzero(queue.counts()) == {"complete": 1}
@@ -245,7 +245,7 @@ def test_a_lease_runs_out_unless_renewed_and_a_worker_with_claims_is_not_forgott
     queue.store.renew([hand.lease._replace(seconds=60)])
     queue.store.leave(hand.lease.worker)
     assert [worker.name for worker in queue.workers()] == [hand.lease.worker]
-    assert queue.store.held(hand.lease.worker) == [claim._replace(arguments="")]
+    assert queue.store.held(hand.lease.worker) == [claim._replace(arguments="", waited=0)]
     hand.settle(rules.returned(claim))
     queue.store.leave(hand.lease.worker)
     assert queue.store.workers() == []
@@ -356,7 +356,7 @@ def test_an_idle_worker_is_woken_by_an_enqueue_and_not_by_its_poll(queue, mail, 
     for module in ("sqlite", "redis"):
         monkeypatch.setattr(f"prefork.jobs.stores.{module}.store.POLL", 3600)
     interrupt, woken = os.eventfd(0), []
-    assert Hand(queue).claim() == []
+    assert Hand(queue).claim(tasks=["mail"]) == []
     sleeper = threading.Thread(target=lambda: woken.append(queue.store.wait(3600, interrupt)), daemon=True)
     sleeper.start()
     mail.enqueue()

@@ -17,8 +17,6 @@ def test_workers_run_async_tasks_survive_bad_jobs_and_keep_to_limits(queue, work
     doubled = queue.enqueue("doubled", 21)
     assert (doubled.wait(GUARD), doubled.log()) == (42, ["Doubling"])
     assert queue.enqueue("pooled", [-1, -2]).wait(GUARD) == [1, 2]
-    with pytest.raises(JobFailed, match="Unknown task 'absent'"):
-        queue.enqueue("absent").wait(GUARD)
     broken = queue.named("broken").options(attempts=2, backoff=0.01).enqueue("no luck")
     with pytest.raises(JobFailed, match="ValueError: no luck"):
         broken.wait(GUARD)

@@ -124,7 +124,9 @@ class Store(Protocol):
     def timers(self) -> tuple[float, list[Timer]]:
         """The time now, and the periodic tasks."""
 
-    def set_timer(self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None) -> bool:
+    def set_timer(
+        self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None
+    ) -> bool:
         """If the task's plan is still `old`, replace it and add the job. None stands for no plan."""
 
     def set_paused(self, task: str, paused: bool) -> None: ...

@@ -1,8 +1,10 @@
 """/metrics, in Prometheus's text format. No label names a worker, so turnover adds no series."""
 
+import json
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
+from prefork.process import task_board
 from prefork.process.scoreboard import BOUNDS
 from prefork.supervisor.records import Phase
 from prefork.supervisor.reporting import status
@@ -38,6 +40,30 @@ def _of_work(view: View) -> Iterator[_Family]:
         yield "job_runs_total", "counter", "Attempts at jobs that ran to their end.", {"": counts.jobs}
         by_state = {f'{{state="{state}"}}': n for state, n in view.job_counts.items()}
         yield "jobs", "gauge", "Jobs in the store, whichever server runs them.", by_state
+        yield from _of_tasks(view)
+
+
+def _of_tasks(view: View) -> Iterator[_Family]:
+    # A name is printable, so JSON escapes it just as a label must be.
+    rows = {f"task={json.dumps(task, ensure_ascii=False)}": row for task, row in view.tasks.read().items()}
+    for name, meaning, cell in (
+        ("runs", "Attempts at a task's jobs that have ended.", task_board.RUNS),
+        ("failures", "Those that raised, timed out or lost their worker.", task_board.FAILURES),
+    ):
+        yield (
+            f"task_{name}_total",
+            "counter",
+            meaning,
+            {f"{{{task}}}": int(row[cell]) for task, row in rows.items()},
+        )
+    for name, meaning, spread in (
+        ("duration", "Time that an attempt took.", task_board.durations),
+        ("wait", "Time from when a job was due until a worker took it.", task_board.waits),
+    ):
+        values: dict[str, float] = {}
+        for task, row in rows.items():
+            values |= _buckets(Histogram(*spread(row)), task_board.BOUNDS, task)
+        yield f"task_{name}_seconds", "histogram", meaning, values
 
 
 def _of_processes(view: View) -> Iterator[_Family]:
@@ -64,7 +90,8 @@ def _of_processes(view: View) -> Iterator[_Family]:
     yield "uptime_seconds", "gauge", "The master's age.", {"": view.uptime}
 
 
-def _buckets(histogram: Histogram) -> dict[str, float]:
-    cumulative = zip((*BOUNDS, "+Inf"), accumulate(histogram.counts), strict=True)
-    buckets: dict[str, float] = {f'_bucket{{le="{bound}"}}': n for bound, n in cumulative}
-    return buckets | {"_sum": histogram.seconds, "_count": sum(histogram.counts)}
+def _buckets(histogram: Histogram, bounds: tuple[float, ...] = BOUNDS, label: str = "") -> dict[str, float]:
+    cumulative = zip((*bounds, "+Inf"), accumulate(histogram.counts), strict=True)
+    first, alone = (f"{label},", f"{{{label}}}") if label else ("", "")
+    buckets: dict[str, float] = {f'_bucket{{{first}le="{bound}"}}': n for bound, n in cumulative}
+    return buckets | {f"_sum{alone}": histogram.seconds, f"_count{alone}": sum(histogram.counts)}

@@ -7,6 +7,7 @@ from prefork.process.listeners import Listener
 from prefork.supervisor.lending import Desk
 from prefork.supervisor.loop import Supervisor
 from prefork.supervisor.reporting.meter import Meter
+from prefork.supervisor.reporting.task_totals import TaskTotals
 from prefork.supervisor.reporting.totals import Totals
 
 
@@ -23,6 +24,7 @@ class View:
     desks: dict[str, Desk] = field(default_factory=dict)  # by pool
     job_store: str | None = None  # its URL, less the password
     job_counts: dict[str, int] = field(default_factory=dict)  # by state
+    tasks: TaskTotals = field(default_factory=TaskTotals)
     started_at: float = field(default_factory=monotonic)
 
     @property

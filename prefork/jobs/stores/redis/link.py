@@ -199,14 +199,18 @@ class Link:
             raise StoreUnfit(newer_format(self._location, found))
         if info.get("cluster_enabled") != "0":
             with suppress(redis.ResponseError):  # It is no cluster, or will not say.
-                known = {(host, port) for slots in ask("CLUSTER", "SLOTS") for host, port, *_ in slots[2:] if host}
+                known = {
+                    (host, port) for slots in ask("CLUSTER", "SLOTS") for host, port, *_ in slots[2:] if host
+                }
                 nodes = [{"host": host, "port": port} for host, port in sorted(known)]
                 self._nodes = self._nodes + [node for node in nodes if node not in self._nodes]
 
     def _failure(self, error: Exception) -> StoreError:
         # The others lead to the same server, which may be gone or no longer the primary.
         self.close()
-        cause = "it did not answer in time" if isinstance(error, redis.TimeoutError) else str(error).rstrip(".")
+        cause = (
+            "it did not answer in time" if isinstance(error, redis.TimeoutError) else str(error).rstrip(".")
+        )
         message = f"The job store {self._location} cannot be used: {cause}."
         if isinstance(error, redis.AuthenticationError):
             return StoreUnfit(f"{message} Give the whole URL, with its password, as PREFORK_JOBS_URL.")

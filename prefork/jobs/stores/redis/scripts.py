@@ -18,7 +18,9 @@ class Script:
         values |= {"EVERY_TASK": repr(EVERY_TASK), "SECRET_DIGITS": repr(SECRET_DIGITS)}
         values["ENDINGS"] = "{" + ", ".join(f"{name} = {text!r}" for name, text in base.ENDINGS.items()) + "}"
         code = "".join(files(__package__).joinpath(f"{part}.lua").read_text() for part in parts) + ending
-        self.source = "".join(f"local {name} = {value}; " for name, value in values.items() if name in code) + code
+        self.source = (
+            "".join(f"local {name} = {value}; " for name, value in values.items() if name in code) + code
+        )
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()
 
 

@@ -58,7 +58,9 @@ class RedisStore:
         else:
             reply = self._link.evaluate(ADD, *values)
         state, due, expiry, serial, *present = reply
-        placement = Placement(state, float(due) if due else None, float(expiry) if expiry else None, int(serial))
+        placement = Placement(
+            state, float(due) if due else None, float(expiry) if expiry else None, int(serial)
+        )
         records = new_records(order, entries, placement, secrets)
         for place, row in present:
             records[place] = _record(row)
@@ -73,7 +75,16 @@ class RedisStore:
             return Batch([])
         self._crew, now = demand.crew, float(stamp)
         claims = [
-            Claim(job_id, demand.token, task, attempt, policy, arguments, key, now - float(since or serial_of(job_id) / 1e6))
+            Claim(
+                job_id,
+                demand.token,
+                task,
+                attempt,
+                policy,
+                arguments,
+                key,
+                now - float(since or serial_of(job_id) / 1e6),
+            )
             for job_id, task, attempt, policy, arguments, key, since in rows
         ]
         return Batch(claims, None if next_due is False else next_due)
@@ -145,8 +156,12 @@ class RedisStore:
         now, rows = self._run("timers")
         return float(now), [Timer(*row) for row in rows]
 
-    def set_timer(self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None) -> bool:
-        return bool(self._run("set_timer", task, old, new, job and _flatten(job[0], [job[1]], new_secrets(1))))
+    def set_timer(
+        self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None
+    ) -> bool:
+        return bool(
+            self._run("set_timer", task, old, new, job and _flatten(job[0], [job[1]], new_secrets(1)))
+        )
 
     def set_paused(self, task: str, paused: bool) -> None:
         self._run("set_paused", task, paused)
@@ -195,7 +210,12 @@ def _readable(descriptor: int) -> bool:
 def _flatten(order: Order, entries: Sequence[Entry], secrets: str) -> list[str]:
     """As add.lua takes them."""
     times = (order.delay or None, order.run_at, order.expires_in, order.expires_at)
-    values = [order.task, order.policy, str(order.priority), *["" if each is None else repr(each) for each in times]]
+    values = [
+        order.task,
+        order.policy,
+        str(order.priority),
+        *["" if each is None else repr(each) for each in times],
+    ]
     arguments, uniques, keys, _ = zip(*entries, strict=True)
     values += (order.enqueuer or "", secrets, *arguments)
     if any(uniques) or any(keys):

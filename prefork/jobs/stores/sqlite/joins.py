@@ -25,7 +25,9 @@ def after(db: Connection, serial: int) -> list[str]:
 
 def unmet(db: Connection, serial: int, most: int) -> tuple[int, list[str]]:
     waits = "FROM waits INDEXED BY by_later WHERE later = ? AND met = 0"
-    rows: Any = db.execute(f"SELECT id FROM records WHERE serial IN (SELECT earlier {waits} LIMIT ?)", (serial, most))
+    rows: Any = db.execute(
+        f"SELECT id FROM records WHERE serial IN (SELECT earlier {waits} LIMIT ?)", (serial, most)
+    )
     return db.execute(f"SELECT count(*) {waits}", (serial,)).get, [job_id for (job_id,) in rows]
 
 
@@ -80,7 +82,9 @@ def _link(db: Connection, job_id: str, earlier: Sequence[str], now: float, *, pa
 
 
 def _release(db: Connection, serial: int, now: float) -> bool:
-    if db.execute("SELECT 1 FROM waits INDEXED BY by_later WHERE later = ? AND met = 0 LIMIT 1", (serial,)).get:
+    if db.execute(
+        "SELECT 1 FROM waits INDEXED BY by_later WHERE later = ? AND met = 0 LIMIT 1", (serial,)
+    ).get:
         return False
     db.execute(
         "UPDATE records SET run_at = (SELECT max(coalesce(not_before, 0), ?1) FROM joins WHERE serial = ?2)"

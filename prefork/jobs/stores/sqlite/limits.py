@@ -38,7 +38,8 @@ def occupy(db: Connection, limit: Limit, task: str, key: str, worker: str, run: 
         db.execute("INSERT INTO places VALUES (?, ?, ?, ?)", (worker, run, task, key))
     if limit.interval:
         db.execute(
-            "INSERT INTO rates VALUES (?1, ?2, ?3 + ?4) ON CONFLICT DO UPDATE SET next_start = max(next_start, ?3) + ?4",
+            "INSERT INTO rates VALUES (?1, ?2, ?3 + ?4)"
+            " ON CONFLICT DO UPDATE SET next_start = max(next_start, ?3) + ?4",
             (task, key, now - RATE_SLACK, limit.interval),
         )
 

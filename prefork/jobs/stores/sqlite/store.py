@@ -199,7 +199,9 @@ class SqliteStore:
         rows = self._rows("SELECT task, plan, last_job FROM timers")
         return time.time(), [Timer(*row) for row in rows]
 
-    def set_timer(self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None) -> bool:
+    def set_timer(
+        self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None
+    ) -> bool:
         with self._publishing() as db:
             if db.execute("SELECT plan FROM timers WHERE task = ?", (task,)).get != old:
                 return False
@@ -226,7 +228,8 @@ class SqliteStore:
         with self._read as db:
             keys = [(serial_of(job_id), job_id) for job_id in ids]
             return [
-                Record(*row) for row in db.executemany(f"SELECT {_RECORD} FROM records WHERE {_THE_JOB}", keys)
+                Record(*row)
+                for row in db.executemany(f"SELECT {_RECORD} FROM records WHERE {_THE_JOB}", keys)
             ]
 
     def scan(self, where: Filter, before: str | None, most: int) -> tuple[list[Record], str | None]:

@@ -16,7 +16,9 @@ THE_CLAIM = "serial = ? AND token = ?"
 # Rows of a line sort by their first two columns, and the rest is a Claim. ?1 is the token, and ?2 the time.
 _ROW = """SELECT priority, serial, id, ?1, task, attempts + 1, policy, arguments, key,
     ?2 - max(serial / 1e6, coalesce(run_at, 0), coalesce(started_at, 0), coalesce(retried_at, 0)) FROM records"""
-_LINE = f"{_ROW} INDEXED BY line WHERE key IS NULL AND state = 'queued' AND task = ?3 ORDER BY priority, serial"
+_LINE = (
+    f"{_ROW} INDEXED BY line WHERE key IS NULL AND state = 'queued' AND task = ?3 ORDER BY priority, serial"
+)
 _FIRST_HEAD = f"""{_ROW} WHERE serial = (SELECT serial FROM heads INDEXED BY open_heads
     WHERE shut_until IS NULL AND task = ?3 ORDER BY priority, serial LIMIT 1)"""
 _TIMETABLE = "FROM records INDEXED BY timetable WHERE state = 'delayed'"
@@ -33,7 +35,9 @@ def held(db: Connection, worker: str) -> list[Claim]:
 
 
 def holds(db: Connection, claim: Claim) -> bool:
-    return bool(db.execute(f"SELECT 1 FROM records WHERE {THE_CLAIM}", (serial_of(claim.id), claim.token)).get)
+    return bool(
+        db.execute(f"SELECT 1 FROM records WHERE {THE_CLAIM}", (serial_of(claim.id), claim.token)).get
+    )
 
 
 def renew(db: Connection, lease: Lease, now: float) -> None:
