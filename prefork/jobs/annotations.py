@@ -35,9 +35,7 @@ class Converter:
             value = self.load(value)
         plain = self._dump(value)
         back = self.load(plain)
-        comparable = all(
-            _has_equality(type(part)) for part in _items(value) if not is_plain(part)
-        )
+        comparable = all(_has_equality(type(part)) for part in _items(value) if not is_plain(part))
         if comparable and _items(back) != _items(value):
             raise ValueError(f"this {type(value).__name__} would not come back equal")
         return plain

@@ -55,7 +55,7 @@ class Definition:
         self.limit = self._outline.limit
         self._check_key()
         if self.timing:
-            self.check_call((), {}, "A periodic task gets no arguments, which")
+            self.check_call((), {}, "A periodic task's arguments, which are none,")
 
     @cached_property
     def outline(self) -> Outline:
@@ -87,13 +87,15 @@ class Definition:
             *(theirs.co_filename, theirs.co_qualname, theirs.co_firstlineno),
         )
 
-    def check_call(self, args: Sequence[Any], kwargs: Mapping[str, Any], which: str = "This call") -> None:
+    def check_call(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], which: str = "These arguments"
+    ) -> None:
         shape = (len(args), *kwargs)
         if shape not in self._good_calls:
             try:
                 self._signature.bind(*args, **kwargs)
             except TypeError as error:
-                raise InvalidJob(f"{which} does not fit {self.name}{self._signature}: {error}.") from None
+                raise InvalidJob(f"{which} do not fit {self.name}{self._signature}: {error}.") from None
             if len(self._good_calls) < 64:
                 self._good_calls.add(shape)
 

@@ -16,7 +16,7 @@ from prefork.jobs.attempt import Attempt
 from prefork.jobs.codec import clip, encode_result
 from prefork.jobs.context import RunningJob, running
 from prefork.jobs.definition import Definition
-from prefork.jobs.errors import Fail, InvalidJob, Retry
+from prefork.jobs.errors import Fail, InvalidJob, JobStopped, Retry
 from prefork.jobs.model import Demand, Lease, Outcome
 
 if TYPE_CHECKING:
@@ -111,6 +111,10 @@ def _describe(error: BaseException) -> tuple[str, str]:
     ours = os.path.dirname(__file__)
     while report.stack and os.path.dirname(report.stack[0].filename) == ours:
         del report.stack[0]
+    while (
+        report.stack and isinstance(error, JobStopped) and os.path.dirname(report.stack[-1].filename) == ours
+    ):
+        del report.stack[-1]  # the signal handler
     summary = f"{type(error).__name__}: {report}".removesuffix(": ")
     return clip(summary, MAX_ERROR), clip("".join(report.format()), MAX_TRACEBACK)
 

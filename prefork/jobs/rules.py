@@ -102,7 +102,7 @@ class Backoff:
 DEFAULT_BACKOFF = Backoff.exponential(jitter=0.25)
 
 
-class Policy(NamedTuple):
+class AttemptPolicy(NamedTuple):
     """Stored with each job, so that a process without the app's code can apply it.
 
     A new field goes at the end of the JSON list, with a default: readers pass over what they do not know.
@@ -117,9 +117,9 @@ class Policy(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def decode_policy(text: str) -> Policy:
+def decode_policy(text: str) -> AttemptPolicy:
     attempts, timeout, *backoff = json.loads(text)
-    return Policy(attempts, timeout, Backoff(*backoff[:4]))
+    return AttemptPolicy(attempts, timeout, Backoff(*backoff[:4]))
 
 
 def succeeded(claim: Claim, result: str) -> Outcome:

@@ -15,7 +15,7 @@ from prefork.jobs.errors import InvalidJob
 from prefork.jobs.identity import Outline
 from prefork.jobs.job import Job
 from prefork.jobs.model import EVERY_TASK, Entry, Order, is_id
-from prefork.jobs.rules import Backoff, Policy, Seconds, at_least_one, priority_number, seconds
+from prefork.jobs.rules import AttemptPolicy, Backoff, Seconds, at_least_one, priority_number, seconds
 
 if TYPE_CHECKING:
     from prefork.jobs.queue import Queue
@@ -172,7 +172,7 @@ def is_label(text: object) -> bool:
 
 
 def _order(task: str, options: Options) -> Order:
-    policy = Policy()
+    policy = AttemptPolicy()
     if "attempts" in options:
         policy = policy._replace(attempts=at_least_one("attempts", options["attempts"]))
     if (timeout := options.get("timeout")) is not None:

@@ -101,10 +101,9 @@ def run(runtime: Runtime) -> None:
         from prefork.jobs.django import look_after_connections
 
         look_after_connections(queue)
-    # A master of an earlier release sends none of the keys that have defaults here.
-    job_checks.check_location(queue, order.get("directory", "."), order.get("store"))
-    tasks = job_checks.choose_tasks(queue, order.get("tasks", ()), order.get("other_tasks", ()))
-    threads = order.get("threads", 1)
+    job_checks.check_location(queue, order["directory"], order["store"])
+    tasks = job_checks.choose_tasks(queue, order["tasks"], order["other_tasks"])
+    threads = order["threads"]
 
     reactor = Reactor()
     journal = Journal(system.anonymous_file("journal"), threads)

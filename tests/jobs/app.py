@@ -86,6 +86,59 @@ def parent(name):
     child.wait()
 
 
+@queue.task
+def tidy(name, manner):
+    """Runs for ever, in one manner or another, and notes whether it got to clean up."""
+    note(name)
+    try:
+        while True:
+            try:
+                time.sleep(0.01 if manner == "naps" else 600)
+            except BaseException:
+                if manner != "stubborn":
+                    raise
+    finally:
+        note(f"{name}-cleaned")
+
+
+@queue.task
+async def atidy(name, manner=None):
+    note(name)
+    try:
+        await asyncio.sleep(600)
+    finally:
+        note(f"{name}-cleaned")
+
+
+@queue.task
+async def agated(name):
+    note(name)
+    while not os.path.exists(name):
+        await asyncio.sleep(0.005)
+    return [current_job().id, id(asyncio.get_running_loop())]
+
+
+@queue.task
+def total():
+    return [job.result for job in current_job().after]
+
+
+@queue.task(concurrency=1, key="account")
+def per_account(account, name):
+    note(name)
+    pass_gate(name)
+
+
+@queue.task
+def chatty(name):
+    note(name)
+    pass_gate(name)
+    for step in range(50):
+        current_job().progress(step, 50)
+        current_job().log("Step %d", step)
+    note(f"{name}-done")
+
+
 def handler(request):
     return f"app: {request.method} {request.path}"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from prefork.jobs import Queue
-from tests.jobs.support import QUEUE, RedisServer, Runs
+from tests.jobs.support import QUEUE, Hand, RedisServer, Runs
 
 
 @pytest.fixture(scope="session")
@@ -34,12 +34,22 @@ def queue(url):
 
 
 @pytest.fixture
+def hand(queue):
+    return Hand(queue)
+
+
+@pytest.fixture
+def mail(queue):
+    return queue.named("mail")
+
+
+@pytest.fixture
 def work(launch, url):
     """Start `prefork work` on the test's store, and wait until it is running."""
 
-    def work(*flags, workers=1, url=url, **env):
+    def work(*flags, workers=1, url=url, app=QUEUE, **env):
         env = {"PREFORK_JOBS_URL": url} | {name: str(value) for name, value in env.items()}
-        server = launch("work", QUEUE, "--workers", workers, *flags, env=env)
+        server = launch("work", app, "--workers", workers, *flags, env=env)
         server.wait_log("Running with")
         return server
 

@@ -13,16 +13,6 @@ from tests.jobs.support import Hand
 from tests.support import until
 
 
-@pytest.fixture
-def hand(queue):
-    return Hand(queue)
-
-
-@pytest.fixture
-def mail(queue):
-    return queue.named("mail")
-
-
 def nonzero(counts):
     return {state: count for state, count in counts.items() if count}
 

@@ -148,7 +148,7 @@ def test_a_timeout_or_a_cancel_ends_the_job_and_its_subprocess(queue, work):
             job.wait(GUARD)
         until(lambda: all(map(is_gone, pids)))  # noqa: B023
     assert queue.enqueue("quick", "next").wait(GUARD) == "next"
-    assert "ERROR" not in server.log
+    assert server.log.count("ERROR") == 1, "only the job that timed out"
 
 
 @on_sqlite
@@ -247,3 +247,31 @@ def test_a_store_of_a_newer_format_stops_the_start(queue, url, launch):
     assert server.wait() == 1
     assert "format 99" in server.log
     assert "Traceback" not in server.log
+
+
+@contextmanager
+def stalled(url, redis):
+    if sqlite_path(url):
+        with write_lock(url):
+            yield
+        return
+    redis.client.client_pause(GUARD * 1000, all=False)
+    try:
+        yield
+    finally:
+        redis.client.client_unpause()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_stalled_store_holds_up_no_report_and_no_timeout(queue, url, shared_redis, work, runs, threads):
+    work("--threads", threads, workers=3 - threads, LEASE=1)
+    chatty = queue.enqueue("chatty", "a")
+    late = queue.named("tidy").options(timeout=1).enqueue("late", "naps")
+    runs.pid("a"), runs.pid("late")
+    with stalled(url, shared_redis):
+        runs.open("a")
+        runs.pid("a-done"), runs.pid("late-cleaned")
+    chatty.wait(GUARD)
+    assert (chatty.attempts, len(chatty.log())) == (1, 50)
+    with pytest.raises(JobFailed, match="Timed out"):
+        late.wait(GUARD)

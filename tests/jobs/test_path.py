@@ -91,7 +91,9 @@ def test_nothing_is_left_running_for_a_client_that_has_gone(queue, site):
 
     with server.connect() as client:
         next(events(client, job))
-        watching = until(lambda: (count := threads()) == len(server.workers()) + 2 and count)
+        watching = until(
+            lambda: (count := threads()) == len(server.workers()) + 3 and count
+        )  # The keeper has two.
     until(lambda: threads() < watching)
 
 

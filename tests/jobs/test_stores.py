@@ -3,12 +3,13 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import apsw
 import pytest
 
 from prefork.jobs import Queue, StoreError
-from tests.jobs.support import RedisServer
+from tests.jobs.support import Hand, RedisServer, free_port
 from tests.support import until
 
 
@@ -188,9 +189,30 @@ def test_a_wrong_password_is_not_repeated_in_the_error(own_redis):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_on_a_redis_cluster_any_node_leads_to_the_queue(tmp_path_factory):
+def test_a_full_redis_still_lets_workers_and_keepers_work_it_off(own_redis):
+    queue = Queue(own_redis.url)
+    hand, jobs = Hand(queue), queue.named("a").enqueue_many([()] * 2)
+    own_redis.client.config_set("maxmemory", 1)
+    queue.store.renew([hand.lease])
+    hand.complete()
+    assert jobs[1].cancel()
+    queue.store.tidy(0, 1)
+    assert list(queue.jobs()) == []
+
+
+def test_a_redis_user_who_may_not_ask_for_info_gets_a_warning(own_redis, caplog):
+    own_redis.client.execute_command("ACL", "SETUSER", "app", "on", ">pw", "~*", "+@all", "-@dangerous")
+    queue = Queue(f"redis://app:pw@127.0.0.1:{own_redis.port}")
+    assert queue.enqueue("a").id == Hand(queue).complete()
+    assert "does not allow INFO" in caplog.text
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    """The node that has all slots, and one that has none."""
+
     def node():
-        bus = str(RedisServer(tmp_path_factory.getbasetemp()).port)
+        bus = str(free_port())
         return RedisServer(
             tmp_path_factory.mktemp("node"), "--cluster-enabled", "yes", "--cluster-port", bus
         ), bus
@@ -200,5 +222,32 @@ def test_on_a_redis_cluster_any_node_leads_to_the_queue(tmp_path_factory):
         owner.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
         other.client.execute_command("CLUSTER", "MEET", "127.0.0.1", owner.port, bus)
         until(lambda: all(b"state:ok" in n.client.execute_command("CLUSTER", "INFO") for n in (owner, other)))
-        job = Queue(other.url).named("a").options(unique="k").enqueue()
-        assert Queue(owner.url).get(job.id).cancel()
+        yield owner, other
+
+
+def test_on_a_redis_cluster_any_node_leads_to_the_queue_even_once_it_is_down(cluster):
+    owner, other = cluster
+    queue = Queue(other.url)
+    job = queue.named("a").options(unique="k").enqueue()
+    other.kill()
+    queue.close()
+    assert queue.get(job.id) == job
+    assert Queue(f"{other.url}?node=127.0.0.1:{owner.port}").get(job.id).cancel()
+
+
+def test_an_enqueue_waits_while_a_cluster_moves_the_queue_and_then_follows_it(cluster):
+    owner, other = cluster
+    queue = Queue(owner.url)
+    first = queue.enqueue("a")
+    old, new = owner.client.execute_command, other.client.execute_command
+    slot, source, target = old("CLUSTER", "KEYSLOT", "jobs"), old("CLUSTER", "MYID"), new("CLUSTER", "MYID")
+    new("CLUSTER", "SETSLOT", slot, "IMPORTING", source)
+    old("CLUSTER", "SETSLOT", slot, "MIGRATING", target)
+    with ThreadPoolExecutor() as thread:
+        second = thread.submit(queue.enqueue, "a")
+        until(lambda: "errorstat_ASK" in owner.client.info("errorstats"))
+        for key in old("CLUSTER", "GETKEYSINSLOT", slot, 1000):
+            old("MIGRATE", "127.0.0.1", other.port, key, 0, 5000)
+        for node in (new, old):
+            node("CLUSTER", "SETSLOT", slot, "NODE", target)
+        assert [second.result(), first] == list(queue.jobs())

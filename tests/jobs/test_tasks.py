@@ -1,6 +1,7 @@
 """What a producer may enqueue, the rules for attempts, and the inline mode."""
 
 import asyncio
+import contextvars
 import json
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefork.jobs import Backoff, InvalidJob, JobFailed, Queue, StoreError, current_job, rules
+from prefork.jobs import Backoff, Fail, InvalidJob, JobFailed, Queue, StoreError, current_job, rules
 from prefork.jobs.model import Claim
 
 JSON = st.recursive(
@@ -153,7 +154,7 @@ def test_backoff_is_fixed_or_grows_to_its_cap():
 
 @pytest.mark.parametrize(("attempts", "errors", "crashes"), [(None, 1, 3), (1, 1, 1), (5, 5, 5)])
 def test_without_attempts_an_error_is_final_but_a_crash_is_not(attempts, errors, crashes):
-    claims = [Claim("", "", "", n, rules.Policy(attempts).encode(), "") for n in range(1, 9)]
+    claims = [Claim("", "", "", n, rules.AttemptPolicy(attempts).encode(), "") for n in range(1, 9)]
     assert next(c.attempt for c in claims if rules.failed(c, "").state == "failed") == errors
     assert next(c.attempt for c in claims if rules.crashed(c, "").state == "failed") == crashes
 
@@ -213,3 +214,54 @@ def test_the_inline_block_leaves_the_real_store_untouched(tmp_path):
         assert queue.counts()["complete"] == 2
     assert list(tmp_path.iterdir()) == []
     assert outer.enqueue().state == "queued"
+
+
+def test_a_factory_cannot_make_two_tasks_of_one_name_but_a_module_may_be_run_twice(inline):
+    def make(channel):
+        return inline.task(name="notify")(lambda: channel)
+
+    make("mail")
+    with pytest.raises(InvalidJob, match="Two tasks"):
+        make("sms")
+    for _ in range(2):
+        exec(compile("@queue.task\ndef ping(): pass", "script.py", "exec"), {"queue": inline})
+
+
+def test_a_task_chooses_which_errors_are_worth_another_attempt(inline):
+    errors = {"slow": TimeoutError("slow"), "bug": KeyError("bug"), "hopeless": Fail("No such user")}
+
+    @inline.task(attempts=4, retry_on=(TimeoutError, Fail))
+    def fetch(name):
+        raise errors[name]
+
+    jobs = [fetch.enqueue(name) for name in errors]
+    assert [(job.state, job.attempts) for job in jobs] == [("failed", 4), ("failed", 1), ("failed", 1)]
+    assert jobs[2].error == "No such user"
+
+
+def test_around_hooks_nest_see_the_error_and_share_the_jobs_context(inline):
+    seen, user = [], contextvars.ContextVar("user")
+
+    @inline.around
+    def outer(job):
+        user.set(job.task)
+        try:
+            yield
+        except KeyError:
+            seen.append("outer saw it")
+            raise
+
+    @inline.around
+    def inner():
+        try:
+            yield
+        finally:
+            seen.append("inner")
+
+    @inline.task
+    async def work():
+        seen.append(user.get())
+        raise KeyError
+
+    assert work.enqueue().state == "failed"
+    assert seen == ["work", "inner", "outer saw it"]

@@ -5,9 +5,10 @@ import os
 import signal
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from prefork.jobs import JobFailed
-from tests.jobs.support import QUEUE, on_sqlite
+from tests.jobs.support import QUEUE, Admin, on_sqlite
 from tests.support import GUARD, is_gone, until
 
 
@@ -91,3 +92,115 @@ def test_a_queue_that_cannot_work_stops_the_start_with_its_cause(launch, spec, s
     assert server.wait() == 1
     assert cause in server.log
     assert "Traceback" not in server.log
+
+
+@on_sqlite
+def test_pools_share_out_the_tasks_and_each_task_is_counted(queue, work, write, runs):
+    write("prefork.toml", '[job_pool.mail]\ntasks = ["gat*", "broken"]\nthreads = 3')
+    server = work("--admin", "127.0.0.1:0")
+    admin, absent = Admin(server), queue.enqueue("absent")
+    queue.named("gated").enqueue_many([("a",)] * 2)
+    assert runs.pid("a", 1) == runs.pid("a", 2) != (queue.enqueue("quick", "b").wait(GUARD) and runs.pid("b"))
+    assert set(queue.live_tasks().values()) == {1}
+    jobs = [queue.enqueue("broken", "x"), queue.named("suicide").options(attempts=1).enqueue("c")]
+    until(lambda: all(job.refresh().done for job in jobs))
+    server.wait_log("No worker has the task 'absent'")
+    assert (absent.refresh().state, absent.attempts) == ("queued", 0)
+    families = text_string_to_metric_families(admin.ask("/metrics").text)
+    values = {(s.name, s.labels.get("task")): s.value for family in families for s in family.samples}
+    names = ("runs_total", "failures_total", "duration_seconds_count", "wait_seconds_count")
+    counts = {
+        task: [values[f"prefork_task_{name}", task] for name in names]
+        for task in ("quick", "broken", "suicide")
+    }
+    assert counts == {"quick": [1, 0, 1, 1], "broken": [1, 1, 1, 1], "suicide": [1, 1, 0, 0]}
+    write("prefork.toml", "")
+    assert not server.reload()
+    assert "Only a restart can add or remove a pool: mail" in server.log
+
+
+def test_a_pattern_that_matches_no_task_stops_the_start(launch):
+    server = launch("work", QUEUE, "--workers", 1, "--tasks", "quik")
+    assert server.wait() == 1
+    assert "No task matches 'quik'. Did you mean 'quick'?" in server.log
+
+
+def test_a_join_gets_the_results_in_order(queue, work):
+    work()
+    parts = queue.named("doubled").enqueue_many((n,) for n in range(30))
+    assert queue.named("total").options(after=parts[::-1]).enqueue().wait(GUARD) == list(range(58, -1, -2))
+
+
+HOOKED = """
+    import asyncio, logging, logging.config
+    from tests.jobs.app import note, queue
+    from prefork.jobs import Retry, current_job
+
+    @queue.on("start")
+    async def start():
+        global loop
+        loop = asyncio.get_running_loop()
+
+    @queue.on("stop")
+    def stop():
+        note("stop")
+
+    @queue.task(attempts=1)
+    async def patient():
+        if len(queue.get(current_job().id).log()) < 2:
+            current_job().log("Not yet")
+            raise Retry(after=0.05)
+        return loop is asyncio.get_running_loop()
+
+    @queue.task
+    def silence(how):
+        logging.getLogger(f"app.{how}").warning("About to fail", extra={"task": "mine"})
+        if how == "disable":
+            logging.disable()
+        else:
+            loggers = {"prefork": {"handlers": []}} if how == "no handlers" else {}
+            logging.config.dictConfig({"version": 1, "loggers": loggers})
+        raise LookupError(how)
+"""
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_hooks_share_the_loop_with_jobs_and_a_retry_uses_no_attempt(queue, work, write, runs, threads):
+    write("hooked.py", HOOKED)
+    server, job = work("--threads", threads, app="hooked:queue"), queue.enqueue("patient")
+    assert (job.wait(GUARD), job.attempts, job.log()) == (True, 1, ["Not yet"] * 2)
+    assert job.started_at >= job.created_at + 0.1
+    assert (server.stop(), runs.names()) == (0, ["stop"])
+
+
+@on_sqlite
+def test_records_name_their_job_and_no_configuration_hides_a_failure(queue, work, write):
+    write("hooked.py", HOOKED)
+    server = work("--log-format", "json", app="hooked:queue")
+    jobs = [queue.enqueue("silence", how) for how in ("defaults", "no handlers", "disable")]
+    server.wait_log("raise LookupError", 3)
+    records = [json.loads(line) for line in server.log.splitlines() if "job_id" in line]
+    assert [(each["level"], each["job_id"], each["job_task"]) for each in records] == [
+        (level, job.id, "silence") for job in jobs for level in ("warning", "error")
+    ]
+
+
+def test_a_store_inside_a_release_is_refused_at_the_start_or_at_the_reload(launch, write, tmp_path):
+    for release in "12":
+        write(f"releases/{release}/app.py", "from prefork.jobs import Queue\nqueue = Queue()")
+    (tmp_path / "current").symlink_to("releases/1")
+    for where in ("current", "releases/1"):
+        server = launch("work", "app:queue", "--workers", 1, "--chdir", where)
+        assert server.wait() == 1
+        assert "PREFORK_JOBS_URL" in server.log
+    assert not (tmp_path / "current/prefork-jobs.db").exists()
+
+    write("apps/1/src/app.py", "from prefork.jobs import Queue\nqueue = Queue()")
+    write("apps/2/src/app.py", "from prefork.jobs import Queue\nqueue = Queue()")
+    (tmp_path / "live").symlink_to("apps/1")
+    server = launch("work", "app:queue", "--workers", 1, "--chdir", "live/src")
+    server.wait_log("Running with")
+    (tmp_path / "live").unlink()
+    (tmp_path / "live").symlink_to("apps/2")
+    assert not server.reload()
+    assert "PREFORK_JOBS_URL" in server.log

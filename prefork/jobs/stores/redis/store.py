@@ -34,7 +34,7 @@ from prefork.jobs.model import (
     serial_of,
 )
 from prefork.jobs.stores.base import CHUNK, POLL
-from prefork.jobs.stores.redis.link import Link
+from prefork.jobs.stores.redis.client import Client
 from prefork.jobs.stores.redis.scripts import ADD, REST
 
 _NUMBERS = dict.fromkeys(("priority", "attempts", "awaits"), int) | dict.fromkeys(
@@ -46,8 +46,8 @@ _GLANCE = 0.125
 
 class RedisStore:
     def __init__(self, url: str, location: str) -> None:
-        self._link = Link(url, location)
-        self._prefix = self._link.prefix
+        self._client = Client(url, location)
+        self._prefix = self._client.prefix
         self._crew = ""
 
     def add(self, order: Order, entries: Sequence[Entry]) -> list[Record]:
@@ -56,7 +56,7 @@ class RedisStore:
         if order.after:
             reply = self._run("join", values, "\n".join(order.after), len(order.after))
         else:
-            reply = self._link.evaluate(ADD, *values)
+            reply = self._client.evaluate(ADD, *values)
         state, due, expiry, serial, *present = reply
         placement = Placement(
             state, float(due) if due else None, float(expiry) if expiry else None, int(serial)
@@ -95,7 +95,7 @@ class RedisStore:
         # Redis looks at time-outs only ten times a second, so a short wait is ended by a bell of its own.
         own = f"{self._prefix}bell:{os.urandom(8).hex()}"
         deadline = time.monotonic() + min(timeout, 2 * POLL)
-        with self._link.asking("BZPOPMIN", f"{self._prefix}bell:{self._crew}", own, POLL) as has_answered:
+        with self._client.asking("BZPOPMIN", f"{self._prefix}bell:{self._crew}", own, POLL) as has_answered:
             while not has_answered(min(_GLANCE, max(0.0, deadline - time.monotonic()))):
                 if time.monotonic() >= deadline:
                     self._run("nudge", own)
@@ -135,7 +135,7 @@ class RedisStore:
         return int(self._run("change", action, APPLIES_TO[action], jobs))
 
     def after(self, job_id: str) -> list[str]:
-        return str(self._link.call("GET", f"{self._prefix}after:{job_id}") or "").split()
+        return str(self._client.call("GET", f"{self._prefix}after:{job_id}") or "").split()
 
     def unmet(self, job_id: str, most: int) -> tuple[int, list[str]]:
         count, ids = self._run("unmet", job_id, most)
@@ -149,7 +149,7 @@ class RedisStore:
         self._run("describe", tasks)
 
     def description(self, task: str) -> str | None:
-        text: str | None = self._link.call("HGET", self._prefix + "descriptions", task)
+        text: str | None = self._client.call("HGET", self._prefix + "descriptions", task)
         return text
 
     def timers(self) -> tuple[float, list[Timer]]:
@@ -167,7 +167,7 @@ class RedisStore:
         self._run("set_paused", task, paused)
 
     def paused(self) -> list[str]:
-        return list(self._link.call("SMEMBERS", self._prefix + "paused"))
+        return list(self._client.call("SMEMBERS", self._prefix + "paused"))
 
     def get(self, ids: Sequence[str]) -> list[Record]:
         return [_record(row) for row in self._run("get", ids)]
@@ -177,7 +177,7 @@ class RedisStore:
         return [_record(row) for row in rows], cursor or None
 
     def log(self, job_id: str, offset: int, most: int) -> list[str]:
-        return list(self._link.call("LRANGE", f"{self._prefix}log:{job_id}", offset, offset + most - 1))
+        return list(self._client.call("LRANGE", f"{self._prefix}log:{job_id}", offset, offset + most - 1))
 
     def counts(self) -> list[tuple[str, State, int]]:
         return [(task, state, count) for task, state, count in self._run("counts")]
@@ -190,15 +190,15 @@ class RedisStore:
         return str(self._run("listen"))
 
     def events(self, cursor: str) -> tuple[list[Event], str]:
-        rows = self._link.call("XRANGE", self._prefix + "events", f"({cursor}", "+", "COUNT", CHUNK)
+        rows = self._client.call("XRANGE", self._prefix + "events", f"({cursor}", "+", "COUNT", CHUNK)
         return [Event(*fields[1::2]) for _, fields in rows], rows[-1][0] if rows else cursor
 
     def close(self) -> None:
-        self._link.close()
+        self._client.close()
 
     def _run(self, operation: str, *values: object) -> Any:
         """An empty list comes back as an empty dict, and None as False: Lua cannot tell them apart."""
-        return json.loads(self._link.evaluate(REST, operation, dumps(values)))
+        return json.loads(self._client.evaluate(REST, operation, dumps(values)))
 
 
 def _readable(descriptor: int) -> bool:

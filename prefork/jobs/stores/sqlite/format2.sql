@@ -1,5 +1,5 @@
 -- From format 1 to 2. A new file is made by running every step in turn.
--- A later field that only Python reads needs no step: see `Policy` in rules.py.
+-- A later field that only Python reads needs no step: see `AttemptPolicy` in rules.py.
 
 -- Format 1 checks the version only when it connects. Renaming what it writes shuts out its open
 -- connections too, and the views at the end make their error say why.

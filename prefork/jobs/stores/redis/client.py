@@ -51,7 +51,7 @@ class Idle(NamedTuple):
     since: float
 
 
-class Link:
+class Client:
     def __init__(self, url: str, location: str) -> None:
         self._location = location
         try:
@@ -66,7 +66,7 @@ class Link:
         self._kind = options.pop("connection_class", redis.Connection)
         self._options = options | {"protocol": 2, "decode_responses": True, "retry": Retry(NoBackoff(), 0)}
         self._idle: list[Idle] = []
-        _links.add(self)
+        _clients.add(self)
 
     def evaluate(self, script: Script, *values: str) -> Any:
         try:
@@ -227,12 +227,12 @@ def _warn_once(message: str) -> None:
     logger.warning("%s", message)
 
 
-_links: weakref.WeakSet[Link] = weakref.WeakSet()
+_clients: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
 def _close_all() -> None:
-    for link in list(_links):
-        link.close()
+    for client in list(_clients):
+        client.close()
 
 
 # Again in the child, for one that another thread put back in between. There redis-py only closes it.

@@ -1,0 +1,108 @@
+"""Real workers that run many jobs at once, and stop one without harm to the others."""
+
+import os
+import signal
+
+import pytest
+
+from prefork.jobs import JobFailed
+from prefork.jobs.journal import Journal, Progress
+from prefork.jobs.model import Claim
+from prefork.jobs.rules import AttemptPolicy
+from prefork.jobs.wards import GRACE, PATIENCE, Terms, Ward
+from prefork.process.system import anonymous_file
+from tests.jobs.support import on_sqlite
+from tests.support import GUARD, is_gone, until
+
+
+def test_plain_and_async_jobs_run_side_by_side_up_to_the_number_of_threads(queue, work, runs):
+    server = work("--threads", 6)
+    jobs = [queue.enqueue(task, "a") for task in ("agated", "gated") * 4]
+    runs.pid("a", 6)
+    assert (queue.counts()["active"], queue.counts()["queued"]) == (6, 2)
+    runs.open("a")
+    results = [job.wait(GUARD) for job in jobs]
+    assert [own for own, _ in results[::2]] == [job.id for job in jobs[::2]]
+    assert len({loop for _, loop in results[::2]}) == 1
+    assert server.stop() == 0
+    assert "WARNING" not in server.log.replace("WARNING [job worker 1] redis", "")
+
+
+def test_a_timeout_or_a_cancel_runs_finally_and_leaves_the_neighbours_running(queue, work, runs):
+    work("--threads", 6)
+    neighbours = [queue.enqueue(task, "n") for task in ("gated", "agated")]
+    late = [
+        queue.named(task).options(timeout=0.3).enqueue(f"late-{task}", "naps") for task in ("tidy", "atidy")
+    ]
+    unwanted = [queue.enqueue(task, f"unwanted-{task}", "naps") for task in ("tidy", "atidy")]
+    for job in unwanted:
+        runs.pid(job.args[0])
+        job.cancel()
+    assert {runs.pid(f"{job.args[0]}-cleaned") for job in late + unwanted} == {runs.pid("n")}
+    for job in late:
+        with pytest.raises(JobFailed, match=r"Timed out after 0\.3 s"):
+            job.wait(GUARD)
+    runs.open("n")
+    assert [job.wait(GUARD) and job.attempts for job in neighbours] == [1, 1]
+    assert runs.names().count("n") == 2
+
+
+@on_sqlite
+def test_on_the_main_thread_a_timeout_breaks_a_sleep_and_only_a_stubborn_job_is_killed(queue, work, runs):
+    work()
+    for task, manner in (("tidy", "sleeps"), ("atidy", "awaits"), ("tidy", "stubborn")):
+        with pytest.raises(JobFailed, match="Timed out"):
+            queue.named(task).options(timeout=0.2).enqueue(manner, manner).wait(GUARD)
+    assert runs.names() == ["sleeps", "sleeps-cleaned", "awaits", "awaits-cleaned", "stubborn"]
+    assert len({pid for _, pid in runs.all()}) == 1
+    assert is_gone(runs.pid("stubborn"))
+
+
+@on_sqlite
+def test_a_thread_that_will_not_stop_costs_its_worker_but_no_neighbour_an_attempt(queue, work, runs):
+    work("--threads", 3)
+    neighbour = queue.named("gated").options(attempts=1).enqueue("n")
+    with pytest.raises(JobFailed, match="Timed out"):
+        queue.named("tidy").options(timeout=0.2).enqueue("stuck", "sleeps").wait(GUARD)
+    runs.open("n")
+    assert (neighbour.wait(GUARD)["pid"], neighbour.attempts) == (runs.pid("n", 2), 1)
+
+
+def test_a_worker_is_killed_later_while_other_jobs_are_running_in_it():
+    late, healthy = (
+        Claim(name, "t", "a", 1, AttemptPolicy(timeout=limit).encode())
+        for name, limit in (("x", 1), ("y", None))
+    )
+    ward = Ward(1, Terms("", "", "", 1, 1, 1, threads=2), Journal(anonymous_file("journal")))
+    ward.seen = [Progress([claim], [], claim, 100) for claim in (late, healthy)]
+    assert [ward.judge(101 + after)[:2] for after in (-0.1, GRACE, PATIENCE)] == [(0, 0), (1, 0), (1, 1)]
+    del ward.seen[1]
+    assert ward.judge(101 + GRACE) == (True, True, [late])
+
+
+def test_a_stop_lets_all_finish_and_a_crash_reruns_only_the_unfinished(queue, work, runs):
+    server = work("--threads", 4)
+    done, *held = queue.enqueue("quick", "done"), *queue.named("gated").enqueue_many([("a",)] * 3)
+    done.wait(GUARD)
+    os.kill(runs.pid("a", 3), signal.SIGKILL)
+    runs.pid("a", 6)
+    server.signal(signal.SIGTERM)
+    server.wait_log("Stopping")
+    runs.open("a")
+    assert server.wait() == 0
+    assert [(job.refresh().state, job.attempts) for job in [done, *held]] == [
+        ("complete", 1),
+        *[("complete", 2)] * 3,
+    ]
+
+
+def test_a_keyed_limit_holds_even_for_jobs_that_were_stored_without_their_key(queue, work, runs):
+    jobs = [queue.enqueue("per_account", name[0], name) for name in ("a1", "a2", "b1")]
+    assert jobs[0].key is None
+    work("--threads", 4)
+    runs.pid("a1"), runs.pid("b1")
+    until(lambda: jobs[1].refresh().key)
+    assert queue.waiting_for(jobs[1])[jobs[1].id].reason == "limit"
+    runs.open("a1")
+    runs.pid("a2")
+    assert jobs[0].refresh().done

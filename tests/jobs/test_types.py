@@ -1,0 +1,115 @@
+"""Arguments and results of the types that annotations name."""
+
+import enum
+import json
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from typing import TypedDict
+from uuid import UUID
+
+import pytest
+from pydantic import BaseModel, Field, SecretStr
+
+from prefork.jobs import InvalidJob, Queue
+
+ID = UUID(int=7)
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Level(enum.IntEnum):
+    HIGH = 2
+
+
+@dataclass
+class Line:
+    price: Decimal
+    due: "date | None" = None
+
+
+@dataclass
+class TaxedLine(Line):
+    tax: int = 0
+
+
+class Invoice(BaseModel):
+    number: UUID = Field(alias="no")
+    lines: list[Line] = []
+
+
+class Login(BaseModel):
+    password: SecretStr
+
+
+class Row(TypedDict):
+    id: UUID
+
+
+def echo_of(hint):
+    def echo(value):
+        echo.got = value
+        return value
+
+    echo.__annotations__ = {"value": hint, "return": hint}
+    return Queue("inline://").task(echo), echo
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (UUID, ID),
+        ("UUID | None", ID),
+        (UUID | None, None),
+        (datetime, datetime(2026, 1, 2, 3, 4, 5, 6, UTC)),
+        (datetime, datetime(2026, 1, 2)),
+        (timedelta, timedelta(days=1, microseconds=5)),
+        (Decimal, Decimal("1.10")),
+        (Colour, Colour.RED),
+        (Level, Level.HIGH),
+        (bytes, b"\xff"),
+        (set[int], {3, 1}),
+        (Line, Line(Decimal("0.1"), date(2026, 1, 1))),
+        (dict[UUID, list[Line]], {ID: [Line(Decimal(1))]}),
+        (Row, {"id": ID}),
+        (Invoice, Invoice(no=ID, lines=[Line(Decimal("2.50"))])),
+        (list[Invoice], [Invoice(no=ID)]),
+    ],
+    ids=str,
+)
+def test_a_value_reaches_the_task_and_comes_back_as_it_was(hint, value):
+    task, function = echo_of(hint)
+    for job in (task.enqueue(value), task.enqueue(value=value)):
+        assert repr(job.wait()) == repr(function.got) == repr(value)
+        assert json.dumps(job.details())
+
+
+def test_the_json_form_of_a_value_will_do():
+    assert echo_of(UUID)[0].enqueue(str(ID)).wait() == ID
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (UUID, "seven"),
+        (UUID, 7),
+        (Line, TaxedLine(Decimal(1))),
+        (Login, Login(password="x")),
+        (Invoice, {}),
+        (str, ID),
+    ],
+    ids=str,
+)
+def test_what_would_not_arrive_as_it_is_is_refused_by_name(hint, value):
+    with pytest.raises(InvalidJob, match="Argument 'value' of echo"):
+        echo_of(hint)[0].enqueue(value)
+
+
+def test_an_annotation_that_cannot_be_resolved_spoils_no_other():
+    @Queue("inline://").task
+    def visit(user: "OnlyForTypeCheckers", *days: date, **prices: Decimal) -> "AlsoUnknown":  # noqa: F821
+        return [user, days[0].year, str(prices["tea"] * 2)]
+
+    assert visit.enqueue(1, date(2026, 1, 1), tea=Decimal("1.10")).wait() == [1, 2026, "2.20"]
