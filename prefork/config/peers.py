@@ -125,7 +125,7 @@ REFUSED = _each({
     "http2_max_frame_size http2_max_header_list_size": "For HTTP/2, put a proxy in front.",
     "cert_reqs ca_certs ssl_cert_reqs ssl_ca_certs": "Have a proxy in front check client certificates.",
     "ssl_version ciphers ssl_ciphers ssl_context ssl_context_factory":
-        "--certfile serves TLS 1.2 and 1.3 with Python's ciphers. For others, put a proxy in front.",
+        "--certfile serves TLS 1.2 and 1.3 with modern ciphers only. For others, put a proxy in front.",
     "ssl_keyfile_password": "Give --keyfile a decrypted key. With --user, only root need be able to read it.",
     "dirty_app dirty_apps dirty_workers dirty_timeout dirty_threads dirty_graceful_timeout on_dirty_starting "
     "dirty_post_fork dirty_worker_init dirty_worker_exit": "Make the long work a task, and run it with --jobs.",

@@ -96,12 +96,14 @@ class Stream:
         self._backlog_size += len(record)
 
     def _start_thread(self) -> threading.Thread | None:
-        self._thread = thread = threading.Thread(target=self._write_backlog, name="prefork-log", daemon=True)
+        """It is published only once it runs, since `flush` joins it without the guard."""
+        thread = threading.Thread(target=self._write_backlog, name="prefork-log", daemon=True)
         try:
             thread.start()
         except RuntimeError:  # No thread is to be had. The next record tries again.
-            self._thread = None
-        return self._thread
+            return None
+        self._thread = thread
+        return thread
 
     def _write_backlog(self) -> None:
         while batch := self._next_batch():
