@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bench.soak.record import Record
 
+RAISED = "errors raised while the log was stalled"
 _EXPECTED_ERRORS = ("bad release", "on purpose")
 
 
@@ -41,11 +42,15 @@ class Log:
         self._reader.join(5)
 
     def audit(self, record: Record) -> None:
-        """A traceback that no release or request asked for is the server's own."""
+        """A traceback that no release or request asked for is the server's own. One that is lost is counted."""
         text = self.path.read_text(errors="replace")
         for entry in re.split(r"\n(?=\d{4}-\d\d-\d\d )", text):
             record.counts["recycles"] += "recycl" in entry.lower()
             if "Traceback (most recent call last)" in entry and not any(map(entry.count, _EXPECTED_ERRORS)):
                 record.faults.append(f"The log has a traceback: {entry[-1500:]}")
-        if record.counts["stalled-log"] and not re.search(r"(?i)dropped [\d,]+ ", text):
-            record.faults.append("The log never said how many lines were dropped while nobody read it.")
+        logged = text.count("RuntimeError: on purpose")
+        owned_up = sum(int(count.replace(",", "")) for count in re.findall(r"Dropped ([\d,]+) ", text))
+        if (lost := record.counts[RAISED] - logged) > owned_up:
+            record.faults.append(
+                f"The stalled log lost {lost} tracebacks, and counted {owned_up} dropped lines."
+            )

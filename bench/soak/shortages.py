@@ -8,6 +8,7 @@ from time import perf_counter
 from bench.client import Connection, ask_once
 from bench.servers import HOST, request
 from bench.soak.chaos import MOST_WORKERS, Act, Chaos
+from bench.soak.log import RAISED
 
 MB = 2**20
 DESCRIPTORS, SPILL, SURGE, TIMEOUT = 1024, 32 * MB, 2, 5
@@ -84,9 +85,11 @@ class Shortages:
                 reply = await ask_once(self.chaos.server.http1, request("/raise/"))
                 if reply.status != 500:
                     return self.record.fault(reply.ended, f"with the log stalled, an error gave {reply}")
+                self.record.counts[RAISED] += 1
             await asyncio.sleep(chance.uniform(0, 2))
             if not (reply := await ask_once(self.chaos.admin, request("/healthz"), 2)).ok:
                 self.record.fault(reply.ended, f"with the log stalled, /healthz gave {reply}")
+        await asyncio.sleep(0.5)  # so that no kill takes a backlog with it
 
     async def _hog_spill(self, chance: random.Random) -> None:
         """Uploads fill the spill space and then trickle. A large upload and a larger stream still go through."""
