@@ -1,15 +1,15 @@
 """A real lane in this process, with socket pairs in place of its clients and its master."""
 
-import os
 import socket
 
 from prefork.config import Settings
+from prefork.lending.borrower import Seat
+from prefork.net.space import Space
 from prefork.process import descriptors, system
 from prefork.process.reactor import Reactor
-from prefork.process.scoreboard import SEATS_USED, Roster, Scoreboard
-from prefork.server.connection import Connection
+from prefork.process.roster import SEATS_USED, Roster
+from prefork.process.scoreboard import Scoreboard
 from prefork.server.lane import Lane, Site
-from prefork.server.space import Space
 
 CUT = b"\xfe"  # in an input, where one write ends and the next begins
 
@@ -72,17 +72,17 @@ class Rig:
         roster.flags[SEATS_USED] = 1
         self._queue, queue = descriptors.socket_pair()
         self._line, line = descriptors.socket_pair()
-        space = Space(roster, 0, settings.max_spill)
-        site = Site(settings, 1, board, roster, 0, space, [], [("a", 80)], queue, line, None, None, os._exit)
+        space = Space(roster, 0, settings.max_spill, lambda: None)
+        site = Site(settings, Seat(1, 0, roster, board, queue, line), space, [], [("a", 80)])
         self.reactor = _Watched()
         self.lane = Lane(site, 0, self.reactor, blocking)
 
     def connect(self) -> Peer:
         ours, theirs = socket.socketpair()
         theirs.setblocking(False)
-        conn = self.lane.enter(Connection(self.lane, theirs, ("127.0.0.1", 1), 0))
-        self.lane.pin(conn)  # There is no master to give it back to.
-        conn.rewatch()
+        transport = self.lane.enter(theirs, ("127.0.0.1", 1), 0)
+        transport.pin()  # There is no master to give it back to.
+        transport.rewatch()
         return Peer(ours)
 
     def run(self, *peers: Peer) -> None:

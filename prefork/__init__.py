@@ -6,9 +6,9 @@ TYPE_CHECKING = False  # Importing `typing` here would delay the template's head
 if TYPE_CHECKING:
     from typing import Any
 
+    from prefork.adapters.messages import Request, Response
     from prefork.cluster import Address, Cluster, Worker
     from prefork.errors import PreforkError
-    from prefork.server.messages import Request, Response
     from prefork.starting import run
     from prefork.worker.current import CurrentWorker, current_worker
     from prefork.worker.hooks import ExitedWorker
@@ -32,8 +32,8 @@ _HOMES = {
     "CurrentWorker": "prefork.worker.current",
     "ExitedWorker": "prefork.worker.hooks",
     "PreforkError": "prefork.errors",
-    "Request": "prefork.server.messages",
-    "Response": "prefork.server.messages",
+    "Request": "prefork.adapters.messages",
+    "Response": "prefork.adapters.messages",
     "Worker": "prefork.cluster",
     "current_worker": "prefork.worker.current",
     "run": "prefork.starting",

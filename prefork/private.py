@@ -1,6 +1,7 @@
 """Every use of a private API of Python or of a library, each with the reason that no public one will do."""
 
 import atexit
+import socket
 import sys
 import threading
 from contextlib import suppress
@@ -62,3 +63,9 @@ def exception_of(thread: int) -> BaseException | None:
     handling: Any = sys._current_exceptions().get(thread)
     found: BaseException | None = handling[1] if isinstance(handling, tuple) else handling  # a triple in 3.11
     return found
+
+
+def accept(listener: socket.socket) -> int:
+    """The descriptor of a new connection. `accept` would wrap it, at twice the cost, in an object that is not used."""
+    fd: int = listener._accept()[0]  # type: ignore[attr-defined]
+    return fd

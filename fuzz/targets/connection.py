@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from fuzz.rig import CUT, HTTP_WORDS, REQUESTS, Rig
+from prefork.adapters.handler import HandlerAdapter
+from prefork.adapters.messages import Request
+from prefork.adapters.wsgi import WsgiAdapter
 from prefork.config import Settings
-from prefork.server.handler import HandlerAdapter
-from prefork.server.messages import Request
-from prefork.server.wsgi import WsgiAdapter
 
 SEEDS, WORDS = REQUESTS, HTTP_WORDS
 
@@ -30,8 +30,8 @@ def _handler(request: Request) -> str:
 
 
 _on_wsgi, _on_handler = _RIGS = [Rig(Settings(timeout=0, max_body=1000), blocking=True) for _ in range(2)]
-_on_wsgi.lane.app = WsgiAdapter(_wsgi, _on_wsgi.lane).serve
-_on_handler.lane.app = HandlerAdapter(_handler).serve
+_on_wsgi.lane.app = WsgiAdapter(_wsgi, _on_wsgi.lane.settings, _on_wsgi.lane.site.space).serve
+_on_handler.lane.app = HandlerAdapter(_handler, _on_handler.lane.site.space).serve
 
 
 def _answers(rig: Rig, pieces: list[bytes]) -> bytes:
@@ -44,7 +44,7 @@ def _answers(rig: Rig, pieces: list[bytes]) -> bytes:
             client.sock.shutdown(socket.SHUT_WR)
         rig.run(client)
     rig.run()
-    assert client.ended and not rig.lane.connections, "the connection outlives its client"
+    assert client.ended and not rig.lane.transports, "the connection outlives its client"
     return _INCIDENTAL.sub(b"", client.heard)
 
 

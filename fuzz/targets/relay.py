@@ -7,7 +7,8 @@ import httptools
 
 from fuzz.rig import CUT, HTTP_WORDS, REQUESTS, Peer, Rig
 from prefork.config import Settings
-from prefork.http.reader import RequestReader
+from prefork.http.h1.fields import FieldParser
+from prefork.http.h1.reader import RequestReader
 from prefork.proxy.app import Proxy
 
 _THEN = b"\n====\n"
@@ -24,7 +25,7 @@ _PATH = f"\0prefork-fuzz-{os.getpid()}"
 _listener = socket.create_server(_PATH, family=socket.AF_UNIX)
 _listener.setblocking(False)
 _rig = Rig(Settings(timeout=0, route=("/=backend",)), blocking=False)
-_proxy = Proxy(_rig.lane)
+_proxy = Proxy(_rig.lane.settings, _rig.reactor)
 _rig.lane.app = _proxy.serve
 
 
@@ -54,7 +55,7 @@ def check(data: bytes) -> None:
     client.close()
     _proxy.update("backend", [])
     run()
-    assert not _rig.lane.connections, "the connection outlives its client"
+    assert not _rig.lane.transports, "the connection outlives its client"
     if b"HTTP/1.1 101 " not in client.heard:  # After that, anything goes.
         for backend in backends:
             _check_requests(backend.heard)
@@ -63,10 +64,10 @@ def check(data: bytes) -> None:
 
 
 def _check_requests(data: bytes) -> None:
-    reader = RequestReader()
-    while head := reader.head(data):
+    reader = RequestReader(FieldParser())
+    while reader.head(data):
         data = b""
-        if head.has_body:
+        if reader.in_body:
             reader.body(b"")
-        if reader.body_left:
+        if reader.in_body:
             break

@@ -60,6 +60,9 @@ class Settings:
         "The kind of app: auto, handler, async-handler, wsgi or asgi.", SERVE)
     workers: int | None = _setting(
         "auto", v.workers, "N", "Worker processes; auto is one for each usable CPU.", short="-w")
+    lifespan: str = _setting(
+        "auto", v.choice("auto", "on", "off"), "WHEN",
+        "Run an ASGI app's lifespan: auto if the app knows the protocol, on to insist, or off.", SERVE)
     threads: int = _setting(
         "1", v.count(1, 256), "N",
         "Threads in each worker, for synchronous apps that wait on I/O; under work, jobs at once.", APPS)
@@ -123,6 +126,8 @@ class Settings:
         "4G", v.size, "SIZE", "Cap on all workers' temporary files for large bodies; 0 forbids them.", HTTP)
     max_queue: int = _setting(
         "1024", v.count(1, 1_000_000), "N", "Requests that may wait for a worker; the excess gets 503.", HTTP)
+    queue_timeout: float = _setting(
+        "60s", v.duration, "TIME", "A request that has waited this long for a worker gets 503; 0 for no limit.", HTTP)
     max_requests: int = _setting(
         "off", v.count(0, 10**15), "N", "Recycle a worker after this many requests or jobs.")
     max_memory: int = _setting("off", v.memory, "SIZE", "Recycle a worker whose private memory passes this.")
@@ -169,6 +174,10 @@ class Settings:
     admin_token: str | None = _setting(
         None, v.text, "TOKEN", "The dashboard's password, needed on an address that is not loopback.")
     access_log: bool = _setting("off", v.switch, "", "Log each request.", HTTP)
+    access_log_field: tuple[str, ...] = _setting(
+        None, v.header_field, "NAME",
+        "Add this request or response header to each record. request:NAME or response:NAME chooses a side.",
+        HTTP, separator=",")
     log_format: str = _setting("text", v.choice("text", "json"), "FORMAT", "text or json.", fixed=True)
     log_level: str = _setting(
         "info", v.log_level, "LEVEL", "debug, info, warning, error or critical.", fixed=True)

@@ -160,6 +160,13 @@ def network(value: object) -> str:
         ) from None
 
 
+def header_field(value: object) -> str:
+    word = text(value)
+    if not re.fullmatch(r"(?:request:|response:)?[\w!#$%&'*+.^`|~-]+", word, re.ASCII):
+        raise ValueError("expected a header's name, such as X-Request-Id or response:Content-Type.")
+    return word
+
+
 def url_prefix(value: object) -> str:
     """A path with no slash at its end, so the root is the empty string."""
     word = text(value)

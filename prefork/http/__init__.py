@@ -1,1 +1,1 @@
-"""HTTP/1.1 as bytes in and bytes out: parsing, framing, limits and response writing, with no I/O."""
+"""HTTP with no I/O. Heads and answers are values that belong to no version; `h1` turns them into bytes and back."""

@@ -1,32 +1,30 @@
 """Conditional and range requests for something whose tag, date and size are known (RFC 9110, 13 and 14)."""
 
 import re
-from collections.abc import Mapping
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 
-HEADERS = frozenset({b"if-match", b"if-none-match", b"if-modified-since", b"if-unmodified-since", b"range"})
+from prefork.http.head import Head
 
 _RANGE = re.compile(rb"(?i:bytes)=(\d{0,30})-(\d{0,30})").fullmatch
 
 
-def evaluate(
-    headers: Mapping[bytes, bytes], is_get: bool, etag: bytes, modified: int, size: int
-) -> tuple[int, range]:
+def evaluate(head: Head, etag: bytes, modified: int, size: int) -> tuple[int, range]:
     """The status to answer with, and which bytes to send."""
-    if b"if-match" in headers:
-        if {etag, b"*"}.isdisjoint(_tags(headers[b"if-match"])):
+    if (wanted := head.get(b"if-match")) is not None:
+        if {etag, b"*"}.isdisjoint(_tags(wanted)):
             return 412, range(0)
-    elif (date := _date(headers.get(b"if-unmodified-since"))) is not None and modified > date:
+    elif (date := _date(head.get(b"if-unmodified-since"))) is not None and modified > date:
         return 412, range(0)
-    if b"if-none-match" in headers:
-        if not {etag, b"W/" + etag, b"*"}.isdisjoint(_tags(headers[b"if-none-match"])):
+    if (held := head.get(b"if-none-match")) is not None:
+        if not {etag, b"W/" + etag, b"*"}.isdisjoint(_tags(held)):
             return 304, range(0)
-    elif (date := _date(headers.get(b"if-modified-since"))) is not None and modified <= date:
+    elif (date := _date(head.get(b"if-modified-since"))) is not None and modified <= date:
         return 304, range(0)
-    validator = headers.get(b"if-range", etag)
-    if is_get and b"range" in headers and (validator == etag or _date(validator) == modified):
-        return _select(headers[b"range"], size)
+    if head.method == "GET" and (part := head.get(b"range")):
+        validator = head.get(b"if-range")
+        if validator in (None, etag) or _date(validator) == modified:
+            return _select(part, size)
     return 200, range(size)
 
 

@@ -2,11 +2,12 @@
 
 
 class BadMessage(Exception):
-    """The peer broke a rule or passed a limit. `status` is the answer, after which the connection closes."""
+    """The peer broke a rule or passed a limit. `status` and `headers` are those of the answer."""
 
-    def __init__(self, status: int, reason: str) -> None:
+    def __init__(self, status: int, reason: str, *headers: tuple[bytes, bytes]) -> None:
         super().__init__(reason)
         self.status = status
+        self.headers = headers
 
 
 class BadResponse(RuntimeError):

@@ -1,4 +1,4 @@
-"""A bounded cache that costs one dictionary look-up, made in C, on a hit."""
+"""A bounded cache of what follows from the *names* of headers. No value is ever remembered."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -6,21 +6,26 @@ from typing import TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
-CAPACITY = 1024
+_CAPACITY = 1024
 
 
 class Memo(dict[K, V]):
-    """`compute` returns a value, and whether it may be kept: secrets and large values may not."""
+    """`memo[key]` is `compute(key)`, for the price of one look-up in C. A key that is not `small` is not kept."""
 
-    __slots__ = ("_compute",)
+    __slots__ = ("_compute", "_small")
 
-    def __init__(self, compute: Callable[[K], tuple[V, bool]]) -> None:
+    def __init__(self, compute: Callable[[K], V], small: Callable[[K], bool]) -> None:
         self._compute = compute
+        self._small = small
 
     def __missing__(self, key: K) -> V:
-        value, keep = self._compute(key)
-        if keep:
-            if len(self) >= CAPACITY:
-                self.clear()
+        value = self._compute(key)
+        if self._small(key):
+            if len(self) >= _CAPACITY:
+                self.clear()  # The common keys are soon back, and a hit need not pay for any bookkeeping.
             self[key] = value
         return value
+
+
+def few_names(names: tuple[str | bytes, ...]) -> bool:
+    return len(names) <= 64 and sum(map(len, names)) <= 1024

@@ -25,6 +25,10 @@ def pack(fds: Sequence[int]) -> list[tuple[int, int, "array[int]"]]:
     return [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", fds))] if fds else []
 
 
+def pack_one(fd: int) -> list[tuple[int, int, bytes]]:
+    return [(socket.SOL_SOCKET, socket.SCM_RIGHTS, fd.to_bytes(4, sys.byteorder))]
+
+
 def unpack(ancillary: Iterable[tuple[int, int, bytes]]) -> list[int]:
     """The descriptors that came with a message. A receiver at its limit gets only the first few, or none."""
     fds = [fd for _, _, data in ancillary for fd in array("i", data)]
@@ -32,6 +36,14 @@ def unpack(ancillary: Iterable[tuple[int, int, bytes]]) -> list[int]:
         for fd in fds:
             os.set_inheritable(fd, False)
     return fds
+
+
+def discard_one(sock: socket.socket) -> None:
+    """Take a one-byte message, if there is one, and close the descriptor that came with it."""
+    try:
+        close_all(unpack(sock.recvmsg(1, ROOM_FOR_ONE, RECEIVE_FLAGS)[1]))
+    except BlockingIOError:
+        pass
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:

@@ -1,8 +1,7 @@
 """Shared memory in which workers say what they are doing, so that nobody has to ask them.
 
-Each worker has a `Scoreboard`, with one `LanePage` for each thread that serves. The workers of one pool also
-share a `Roster`. Cells are aligned words with a single writer, and times come from `time.monotonic`, which all
-processes share.
+Each worker has a `Scoreboard`, with one `LanePage` for each thread that serves. Cells are aligned words with a
+single writer, and times come from `time.monotonic`, which all processes share.
 """
 
 import mmap
@@ -10,8 +9,6 @@ import struct
 from bisect import bisect_left
 from functools import partial
 from time import monotonic
-
-from prefork.process import system
 
 # Upper bounds, in seconds, of the histograms' buckets. One more bucket takes the rest.
 BOUNDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0)
@@ -56,6 +53,7 @@ class LanePage:
         self.inbox = view[128:152]  # the kernel delivers ready-queue records here
         self._label = view[160:400]
         self.publish = partial(_LABEL.pack_into, self._label, 0)  # say which request is running
+        self.refusals = view[400:512].cast("Q")  # by cause, as `lending.refusals` numbers them
         self.latency = view[512:768].cast("Q")[: len(BOUNDS) + 1]
         self.queue_time = view[768:1024].cast("Q")[: len(BOUNDS) + 1]
         self.statuses = view[1024:5824].cast("Q")  # responses, indexed by status code
@@ -116,38 +114,3 @@ class Scoreboard:
     @property
     def handled(self) -> int:
         return sum(lane.handled for lane in self.lanes)
-
-
-SEATS = 4096
-ABSENT = 2**32 - 1
-
-# Roster.flags, which the master writes
-BACKLOG = 0  # requests are waiting in the ready queue
-SEATS_USED = 1
-CROWDED = 2  # the master is out of descriptors, and can keep no more connections alive
-
-
-class Roster:
-    """What the workers of one pool need to know of each other. Each has a seat, and writes only there."""
-
-    def __init__(self, fd: int) -> None:
-        view = memoryview(mmap.mmap(fd, 0))
-        self.fd = fd
-        self.flags = view[:64].cast("Q")
-        self.spilled = view[64 : 64 + 8 * SEATS].cast("Q")  # bytes in temporary files
-        self.loads = view[64 + 8 * SEATS : 64 + 12 * SEATS].cast("I")  # connections; ABSENT if it takes none
-        self.sharing = view[64 + 12 * SEATS :]  # its handlers are slow, so it keeps no loans
-
-    @classmethod
-    def create(cls) -> "Roster":
-        return cls(system.anonymous_file("roster", 64 + 13 * SEATS))
-
-    def clear(self, seat: int) -> None:
-        self.loads[seat] = ABSENT
-        self.spilled[seat] = self.sharing[seat] = 0
-
-    def lightest(self) -> int:
-        return min(self.loads[: self.flags[SEATS_USED]])
-
-    def total_spilled(self) -> int:
-        return sum(self.spilled[: self.flags[SEATS_USED]])

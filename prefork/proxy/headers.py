@@ -5,60 +5,76 @@ made to see a message end where the other did not.
 """
 
 import re
+from collections.abc import Callable
+from functools import partial
+from itertools import compress
 
+from prefork.http.answer import BODYLESS, Answer
 from prefork.http.errors import BadMessage, BadResponse
-from prefork.http.head import CHUNKED, Fields, Head, Header
+from prefork.http.h1.fields import FieldParser, body_length, keeps_alive
+from prefork.http.head import Fields, Head, Layout, is_small, tokens
 from prefork.http.memo import Memo
-from prefork.http.response import Preamble
-
-UNTIL_CLOSE = -2
 
 _HOP_BY_HOP = frozenset(
     b"""connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
     transfer-encoding upgrade http2-settings""".split()
 )
 _REWRITTEN = _HOP_BY_HOP | {b"host", b"content-length", b"expect"}
-_FRAMING = frozenset({b"connection", b"content-length", b"transfer-encoding", b"upgrade"})
-# The only lines of an answer that are remembered: they repeat, and hold no secrets.
-_REPEATING = _FRAMING.union(
-    b"""accept-ranges access-control-allow-origin cache-control content-encoding content-language content-type
-    cross-origin-opener-policy date keep-alive referrer-policy server strict-transport-security vary
-    x-content-type-options x-frame-options x-powered-by""".split()
-)
 # CGI-style backends read an underscore as a hyphen.
 _CLAIMS_ORIGIN = re.compile(rb"x[-_]forwarded(?:[-_]|\Z)|forwarded\Z|x[-_]real[-_]ip\Z").match
-_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) (\d\d\d(?: [^\r\n]*)?)").fullmatch
+_STATUS_LINE = re.compile(rb"HTTP/(1\.[01]) ((\d\d\d)(?: [^\r\n]*)?)\r\n").match
 _UPGRADE = b"connection: upgrade\r\nupgrade: websocket\r\n"
+
+
+class _Crossing:
+    """Which of a layout's headers are passed on."""
+
+    def __init__(self, stays: Callable[[bytes], object], layout: Layout) -> None:
+        self.passes = [not stays(name) for name in layout.names]
+        self.spellings = [*compress(layout.spellings, self.passes)]
+        self.parts = [part for name in self.spellings for part in (name + b": ", b"", b"\r\n")]
+
+
+class _Direction:
+    def __init__(self, stays: Callable[[bytes], object]) -> None:
+        self._stays = stays
+        self._crossings: Memo[Layout, _Crossing] = Memo(partial(_Crossing, stays), is_small)
+
+    def crossing(self, fields: Fields) -> _Crossing:
+        """A Connection header may name further headers that are for one hop only."""
+        options = fields.get(b"connection")
+        if options not in (None, b"keep-alive", b"close") and (named := set(tokens(options)) - _REWRITTEN):
+            return _Crossing(lambda name: name in named or self._stays(name), fields.layout)
+        return self._crossings[fields.layout]
+
+
+_INWARD = _Direction(lambda name: name in _REWRITTEN or _CLAIMS_ORIGIN(name))
+_OUTWARD = _Direction(_HOP_BY_HOP.__contains__)
 
 
 def _wants_tunnel(head: Head) -> bool:
     """Only a WebSocket may switch: over h2c a client could send requests that no route has seen."""
-    return head.upgrade == b"websocket" and head.method == "GET"
+    return b"upgrade" in head.layout.places and head.wants_websocket and head.method == "GET"
 
 
-def request_fields(fields: Fields, client: str | None, scheme: str, default_host: str) -> bytes:
-    """The header lines to send on, without the blank line."""
-    host = fields.by_name.get(b"host", default_host.encode())
-    dropped = _REWRITTEN.union(fields.connection) if fields.connection else _REWRITTEN
-    lines = [b"Host: " + host]
-    lines += [
-        line
-        for (name, _), line in zip(fields.headers, fields.block.split(b"\r\n"), strict=False)
-        if name not in dropped and not _CLAIMS_ORIGIN(name)
-    ]
-    if fields.length == CHUNKED:
-        lines.append(b"Transfer-Encoding: chunked")
-    elif b"content-length" in fields.by_name:
-        lines.append(b"Content-Length: %d" % fields.length)
+def request_head(head: Head, client: str | None, scheme: str, default_host: str) -> bytes:
+    """What to send a backend."""
+    host = head.get(b"host")
+    if host is None:
+        host = default_host.encode()
+    crossing = _INWARD.crossing(head)
+    lines = crossing.parts.copy()
+    lines[1::3] = compress(head.values, crossing.passes)
+    if head.length is None:
+        lines.append(b"Transfer-Encoding: chunked\r\n")
+    elif head.length or b"content-length" in head.layout.places:
+        lines.append(b"Content-Length: %d\r\n" % head.length)
     if client:
-        lines.append(b"X-Forwarded-For: " + client.encode())
-    lines.append(b"X-Forwarded-Proto: %b\r\nX-Forwarded-Host: %b\r\n" % (scheme.encode(), host))
-    return b"\r\n".join(lines)
-
-
-def request_head(head: Head, fields: bytes) -> bytes:
-    upgrade = _UPGRADE if head.fields.connection and _wants_tunnel(head) else b""
-    return b"%b %b HTTP/1.1\r\n%b%b\r\n" % (head.method.encode(), head.target, fields, upgrade)
+        lines.append(b"X-Forwarded-For: %b\r\n" % client.encode())
+    return b"%b %b HTTP/1.1\r\nHost: %b\r\n%bX-Forwarded-Proto: %b\r\nX-Forwarded-Host: %b\r\n%b\r\n" % (
+        head.method.encode(), head.target, host, b"".join(lines), scheme.encode(), host,
+        _UPGRADE if _wants_tunnel(head) else b"",
+    )  # fmt: skip
 
 
 def as_chunk(piece: bytes, more: bool) -> bytes:
@@ -66,78 +82,29 @@ def as_chunk(piece: bytes, more: bool) -> bytes:
     return chunk if more else chunk + b"0\r\n\r\n"
 
 
-def _split_line(line: bytes) -> tuple[tuple[Header | None, bool, bool], bool]:
-    """The header to pass on, if any; whether the line bears on framing; and whether it may be remembered."""
-    name, colon, value = line.partition(b":")
-    if not colon:
-        raise BadResponse("A header line has no colon.")
-    lowered = name.lower()
-    header = None if lowered in _HOP_BY_HOP else (name, value.strip(b" \t"))
-    repeats = lowered in _REPEATING and len(line) < 256
-    return (header, lowered in _FRAMING, repeats), repeats
-
-
-def _read_framing(block: bytes) -> tuple[tuple[Fields, set[bytes]], bool]:
-    """What the framing lines decide, and which further headers they say are for this hop only."""
-    try:
-        fields = Fields(block)
-    except BadMessage as error:
-        raise BadResponse(str(error)) from None
-    return (fields, set(fields.connection) - _REWRITTEN - {b"close"}), len(block) < 256
-
-
-def _read_status(line: bytes) -> tuple[tuple[bool, int, bytes], bool]:
-    """Whether it is HTTP/1.1; the status; and that with its phrase."""
-    if not (match := _STATUS_LINE(line)):
-        raise BadResponse("Its answer is not HTTP/1.")
-    return (match[1] == b"1", int(match[2][:3]), match[2]), len(line) < 64
-
-
-_lines, _framings, _statuses = Memo(_split_line), Memo(_read_framing), Memo(_read_status)
-
-
 class Reply:
-    """A backend's response head, given without its blank line. Raises BadResponse."""
+    """A backend's response head, given through its blank line. Raises BadResponse."""
 
-    __slots__ = ("framing", "keep_alive", "length", "preamble", "repeats", "status")
+    __slots__ = ("_fields", "answer", "chunked", "keep_alive", "length", "status")
 
-    def __init__(self, raw: bytes) -> None:
-        first, *lines = raw.split(b"\r\n")
-        modern, self.status, text = _statuses[first]
-        headers, framing = [], []
-        self.repeats = True
-        for line in lines:
-            header, frames, repeats = _lines[line]
-            if not repeats:
-                self.repeats = False
-            if header:
-                headers.append(header)
-            if frames:
-                framing.append(line)
-        fields, named = _framings[b"\r\n".join(framing)]
-        if named:
-            headers = [each for each in headers if each[0].lower() not in named]
-        self.framing = fields
-        self.preamble = preamble = Preamble(200 if 100 <= self.status < 200 else text, headers)
-        self.length = fields.length  # of the body, unless the request was HEAD
-        if preamble.bodyless:
-            self.length = 0
-        elif not fields.length and preamble.length is None:
-            self.length = UNTIL_CLOSE
-        self.keep_alive = b"close" not in fields.connection and (modern or b"keep-alive" in fields.connection)
+    def __init__(self, raw: bytes, parser: FieldParser) -> None:
+        if not (match := _STATUS_LINE(raw)):
+            raise BadResponse("Its answer is not HTTP/1.")
+        try:
+            self._fields = fields = Fields(*parser.parse(raw[match.end() :]))
+            self.chunked = body_length(fields) is None
+        except BadMessage as error:
+            raise BadResponse(str(error)) from None
+        self.status = int(match[3])
+        crossing = _OUTWARD.crossing(fields)
+        headers = zip(crossing.spellings, compress(fields.values, crossing.passes))  # noqa: B905
+        self.answer = Answer(200 if 100 <= self.status < 200 else match[2].decode("latin-1"), headers)
+        # Of the body, unless the request was HEAD. None if it is chunked, or ends with the connection.
+        self.length = 0 if self.status in BODYLESS else self.answer.length
+        self.keep_alive = keeps_alive(fields, match[1].decode())
 
-    def switching(self, head: Head) -> bytes:
-        """What to send the client, given that this is a 101."""
-        if self.framing.by_name.get(b"upgrade", b"").lower() != b"websocket" or not _wants_tunnel(head):
+    def switching(self, head: Head) -> Answer:
+        """What to tell the client, given that this is a 101."""
+        if (self._fields.get(b"upgrade") or b"").lower() != b"websocket" or not _wants_tunnel(head):
             raise BadResponse("It switched to a protocol that was not asked for.")
-        lines = self.preamble.lines.partition(b"\r\n")[2]
-        return b"HTTP/1.1 101 Switching Protocols\r\n%b%b\r\n" % (_UPGRADE, lines)
-
-
-def _parse(raw: bytes) -> tuple[Reply, bool]:
-    reply = Reply(raw)
-    return reply, reply.repeats and len(raw) < 2048
-
-
-# Clear this at least once a second, since a reply that came with no date is given the current one.
-replies = Memo(_parse)
+        return Answer(200, [(b"upgrade", b"websocket"), *self.answer.headers()])

@@ -9,22 +9,22 @@ When a backend fails, the request goes to another
 
 from time import monotonic
 
-from prefork.http.chunked import ChunkedDecoder
 from prefork.http.errors import BadMessage, BadResponse
-from prefork.http.head import CHUNKED, Head
-from prefork.http.reader import MAX_HEAD
+from prefork.http.h1.chunked import ChunkedDecoder
+from prefork.http.h1.fields import FieldParser
+from prefork.http.h1.reader import MAX_HEAD
 from prefork.proxy.balance import FADING
-from prefork.proxy.headers import UNTIL_CLOSE, Reply, as_chunk, replies
+from prefork.proxy.headers import Reply, as_chunk
 from prefork.proxy.service import CONNECT_TIMEOUT, Backend
 from prefork.proxy.tunnel import Tunnel
 from prefork.proxy.upstream import Upstream
-from prefork.server.connection import Connection
-from prefork.server.exchange import Exchange
+from prefork.server.request import Exchange, Request
 
 IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 
 _MOST_KEPT = 256 << 10
 _MOST_FAILURES = 3  # so that a request that kills backends cannot kill them all
+_MOST_INTERIM = 1000
 _HALF_CLOSED = 0.5  # how long a silent backend is waited for, for a client that has probably gone
 
 _DETAILS = {
@@ -38,26 +38,30 @@ class Relay(Exchange):
     """Most requests never change most of this, so the class holds the first values."""
 
     upstream: Upstream | None = None
-    more = False  # of the request's body is to come
     sent = 0  # bytes that `upstream` has taken
 
     _unread = b""  # the start of the answer's head
     _reply: Reply | None = None
-    _left = 0
+    _left: int | None = 0  # of the answer's body; None if only its end will tell
     _chunks: ChunkedDecoder | None = None
     _tried: tuple[Backend, ...] = ()
+    _interim = 0  # answers with a 1xx status, which are dropped
     _failures = 0
     _verdict = 503
     _half_closed = False
     _moved = 0
 
-    def __init__(self, conn: Connection, head: Head, backend: Backend, request: bytes) -> None:
-        self.conn = conn
-        self.head = head
+    def __init__(self, request: Request, backend: Backend, message: bytes, parser: FieldParser) -> None:
+        self.request = request
+        self.head = request.head
+        self.more = request.more  # of the request's body is to come
         self.backend = backend
-        self.request: bytes | bytearray | None = request  # all of it so far; None if too long to keep
-        self.since = conn.since  # when the backend was last asked for something, or heard from
-        conn.exchange = self
+        self.message: bytes | bytearray | None = (
+            message  # all of the request so far; None if too long to keep
+        )
+        self.since = monotonic()  # when the backend was last asked for something, or heard from
+        self._parser = parser
+        request.exchange = self
         backend.load += 1
 
     # Towards the backend
@@ -65,28 +69,28 @@ class Relay(Exchange):
     def connect(self) -> None:
         self.sent = 0
         try:
-            self.upstream = Upstream(self.conn.reactor, self.backend.address, self)
+            self.upstream = Upstream(self.backend.service.reactor, self.backend.address, self)
         except OSError:
             self._end()
-            return self.conn.fail(503, "The proxy has run out of file descriptors.")
+            return self.request.fail(503, "The proxy has run out of file descriptors.")
         if self.more:
-            self.conn.set_reading(False)
+            self.request.set_reading(False)
 
     def on_connected(self) -> None:
-        assert self.request is not None
-        self.send(bytes(self.request))
+        assert self.message is not None
+        self.send(bytes(self.message))
 
     def on_body(self, piece: bytes, more: bool) -> None:
         self.more = more
-        if self.head.fields.length == CHUNKED:
+        if self.head.length is None:
             piece = as_chunk(piece, more)
         connected = self.upstream is not None and self.upstream.connected
-        if self.request is None or (connected and len(self.request) > _MOST_KEPT):
-            self.request = None
+        if self.message is None or (connected and len(self.message) > _MOST_KEPT):
+            self.message = None
         else:
-            if isinstance(self.request, bytes):
-                self.request = bytearray(self.request)
-            self.request += piece
+            if isinstance(self.message, bytes):
+                self.message = bytearray(self.message)
+            self.message += piece
         if connected:
             self.send(piece)
 
@@ -99,11 +103,11 @@ class Relay(Exchange):
         if not upstream.closed:
             self.sent += len(data)
         if self.more:
-            self.conn.set_reading(upstream.backlog is None and not upstream.closed)
+            self.request.set_reading(upstream.backlog is None and not upstream.closed)
 
     def on_flushed(self) -> None:
         self.since = monotonic()
-        self.conn.set_reading(True)
+        self.request.set_reading(True)
 
     # Towards the client
 
@@ -113,14 +117,17 @@ class Relay(Exchange):
         body, self._unread = self._unread + data, b""
         try:
             while True:
-                raw, whole, body = body.partition(b"\r\n\r\n")
-                if not whole or len(raw) > MAX_HEAD:
-                    return self._wait_for_head(raw)
-                reply = replies[raw]
+                end = body.find(b"\r\n\r\n", 0, MAX_HEAD) + 4
+                if end < 4:
+                    return self._wait_for_head(body)
+                reply, body = Reply(body[:end], self._parser), body[end:]
                 if reply.status >= 200:
                     break
                 if reply.status == 101:
                     return self._switch(reply, body)
+                self._interim += 1
+                if self._interim > _MOST_INTERIM:
+                    raise BadResponse(f"It sent over {_MOST_INTERIM} interim answers.")
         except BadResponse as error:
             return self._give_up(str(error))
 
@@ -133,32 +140,32 @@ class Relay(Exchange):
         if backend.failures or backend.aside:
             backend.note_success()
 
-        if len(body) == reply.length and self.head.usual:
+        if len(body) == reply.length and self.head.method != "HEAD":
             self._end(reply.keep_alive, now)
-            self.conn.respond(reply.preamble, body)
+            self.request.respond(reply.answer, body)
         else:
             self._begin_answer(reply, body)
 
     def _wait_for_head(self, data: bytes) -> None:
-        if len(data) > MAX_HEAD:
+        if len(data) >= MAX_HEAD:
             raise BadResponse("The head of its answer is over the limit of 64K.")
         if not b"HTTP/1.".startswith(data[:7]):
             raise BadResponse("Its answer is not HTTP/1.")
         self._unread = data
 
     def _switch(self, reply: Reply, early: bytes) -> None:
-        response = reply.switching(self.head)
+        answer = reply.switching(self.head)
         upstream, self.upstream = self.upstream, None
         assert upstream
         self.backend.note_success()
-        Tunnel(self.conn, upstream, self.backend).open(response, early)
+        Tunnel(self.request, upstream, self.backend).open(answer, early)
 
     def _begin_answer(self, reply: Reply, body: bytes) -> None:
-        self._reply, self.request = reply, None
+        self._reply, self.message = reply, None
         self._left = 0 if self.head.method == "HEAD" else reply.length
-        if self._left == CHUNKED:
+        if reply.chunked and self._left is None:
             self._chunks = ChunkedDecoder()
-        self.conn.start(reply.preamble)
+        self.request.start(reply.answer)
         self._pass_on(body)
 
     def _pass_on(self, data: bytes) -> None:
@@ -171,14 +178,14 @@ class Relay(Exchange):
             except BadMessage as error:
                 return self._give_up(str(error))
             last = self._chunks.done
-        elif self._left != UNTIL_CLOSE:
+        elif self._left is not None:
             data, rest = data[: self._left], data[self._left :]
             self._left -= len(data)
             last = not self._left
         if last:
             self._end(self._reply.keep_alive and not rest, self.since)
-        self.conn.write(data, last)
-        if self.upstream and self.conn.backlog:
+        self.request.write(data, last)
+        if self.upstream and self.request.congested:
             self.upstream.set_reading(False)
 
     def on_writable(self) -> None:
@@ -189,7 +196,7 @@ class Relay(Exchange):
     def _end(self, reusable: bool = False, now: float = 0.0) -> None:
         """Let go of the backend."""
         upstream, backend = self.upstream, self.backend
-        self.upstream = self.conn.exchange = None
+        self.upstream = self.request.exchange = None
         backend.load -= 1
         if upstream is None:
             pass
@@ -205,9 +212,9 @@ class Relay(Exchange):
     def on_lost(self, upstream: Upstream) -> None:
         why = f"{upstream.error or 'It closed the connection'}."
         arrived = self.sent not in (0, upstream.unreceived)
-        if self._left == UNTIL_CLOSE and not upstream.error:
+        if self._left is None and not (self._chunks or upstream.error):
             self._end()
-            self.conn.write(b"", last=True)
+            self.request.write(b"", last=True)
         elif self._reply:
             self._give_up(f"Its answer was cut short. {why}")
         elif not upstream.connected:
@@ -229,7 +236,7 @@ class Relay(Exchange):
             self._moved, self.since = upstream.moved, now
         silence, timeout = now - self.since, self.backend.service.timeout
         if self._half_closed and silence > _HALF_CLOSED and upstream.reading:
-            self.conn.close()
+            self.request.abort()
         elif not upstream.connected:
             if silence > min(timeout, CONNECT_TIMEOUT):
                 self.backend.note_failure("It does not accept connections.", reachable=False)
@@ -239,7 +246,7 @@ class Relay(Exchange):
             pass  # If anyone is late, it is the client.
         elif not self._reply:
             self._fail(504, f"It was silent for {timeout:g}s (--backend-timeout).")
-        elif self._left > 0:
+        elif self._left:
             self._give_up(f"Its answer stalled for {timeout:g}s (--backend-timeout).")
 
     def on_eof(self) -> None:
@@ -254,7 +261,7 @@ class Relay(Exchange):
         self._verdict = status
         self._failures += 2 if status == 504 else 1
         if self._failures >= _MOST_FAILURES or (arrived and self.head.method not in IDEMPOTENT):
-            self.request = None
+            self.message = None
         self._retry()
 
     def _retry(self, last_resort: Backend | None = None) -> None:
@@ -263,15 +270,15 @@ class Relay(Exchange):
         if not last_resort:
             self._tried += (self.backend,)
         self._end()
-        if backend is None or self.request is None:
+        if backend is None or self.message is None:
             status = 502 if last_resort else self._verdict
-            return self.conn.fail(status, _DETAILS[status])
+            return self.request.fail(status, _DETAILS[status])
         self.backend, self.since, self._unread, self._moved = backend, monotonic(), b"", 0
-        self.conn.exchange = self
+        self.request.exchange = self
         backend.load += 1
         self.connect()
 
     def _give_up(self, why: str) -> None:
         self.backend.note_failure(why, reachable=True)
         self._end()
-        self.conn.fail(502, _DETAILS[502])
+        self.request.fail(502, _DETAILS[502])

@@ -3,10 +3,12 @@
 The backend's frames are counted off, so that a worker that is leaving can put a close frame between two of them.
 """
 
+from time import monotonic
+
+from prefork.http.answer import Answer
 from prefork.proxy.service import Backend
 from prefork.proxy.upstream import Upstream
-from prefork.server.connection import Connection
-from prefork.server.exchange import Exchange
+from prefork.server.request import Exchange, Request
 
 _GOING_AWAY = b"\x88\x02" + (1001).to_bytes(2)
 _LAST_WORDS = 2.0  # how long the two sides have to finish closing
@@ -47,8 +49,8 @@ class Frames:
 class Tunnel(Exchange):
     """It takes over `upstream`, and the request's place in the backend's load."""
 
-    def __init__(self, conn: Connection, upstream: Upstream, backend: Backend) -> None:
-        self._conn = conn
+    def __init__(self, request: Request, upstream: Upstream, backend: Backend) -> None:
+        self._request = request
         self._upstream = upstream
         self._backend = backend
         self._frames = Frames()
@@ -57,10 +59,10 @@ class Tunnel(Exchange):
         self._deadline: float | None = None
         upstream.user = self
 
-    def open(self, response: bytes, early: bytes) -> None:
-        self._conn.switch(self, response)
+    def open(self, answer: Answer, early: bytes) -> None:
+        self._request.switch(answer, self)
         if self._open:
-            self._leaving = self._conn.lane.draining
+            self._leaving = self._request.leaving
             self.on_data(early)
 
     # From the client
@@ -68,10 +70,10 @@ class Tunnel(Exchange):
     def on_body(self, piece: bytes, more: bool) -> None:
         if not self._upstream.closed:
             self._upstream.send(piece)
-            self._conn.set_reading(self._upstream.backlog is None)
+            self._request.set_reading(self._upstream.backlog is None)
 
     def on_flushed(self) -> None:
-        self._conn.set_reading(True)
+        self._request.set_reading(True)
 
     def on_eof(self) -> None:
         self._hang_up()
@@ -91,10 +93,10 @@ class Tunnel(Exchange):
         if self._leaving and self._frames.at_boundary:
             # The client answers with a close frame of its own, which tells the backend.
             data, self._said_goodbye = data[:size] + _GOING_AWAY, True
-            self._deadline = self._conn.lane.now + _LAST_WORDS
+            self._deadline = monotonic() + _LAST_WORDS
         if data:
-            self._conn.send(data)
-        if self._open and self._conn.backlog:
+            self._request.send(data)
+        if self._open and self._request.congested:
             self._upstream.set_reading(False)
 
     def on_writable(self) -> None:
@@ -118,4 +120,4 @@ class Tunnel(Exchange):
 
     def _hang_up(self) -> None:
         self.on_close()
-        self._conn.hang_up()
+        self._request.hang_up()

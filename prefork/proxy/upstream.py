@@ -9,10 +9,10 @@ import termios
 from time import monotonic
 from typing import Protocol
 
+from prefork.net.stream import Stream
 from prefork.process.poller import READ, WRITE
 from prefork.process.reactor import Reactor
 from prefork.proxy import addresses
-from prefork.server.stream import Stream
 
 _READ_SIZE = 120 << 10
 _KEEPALIVE_AFTER = 60  # seconds; this is how a quiet stream learns that its backend's host has gone

@@ -2,6 +2,8 @@
 
 It keeps a connection between requests only while that is harmless: while its handlers are quick, the connection
 is active, and it holds no more than its share. Otherwise the connection goes back to the master.
+
+No request has a timer of its own. A sweep, a few times a second, deals with everything that depends on time.
 """
 
 import math
@@ -12,39 +14,30 @@ import struct
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from time import monotonic, thread_time
+from time import monotonic
 
 from prefork.config import Settings
-from prefork.http.response import refresh_date
-from prefork.process import loans
+from prefork.http.h1.fields import FieldParser
+from prefork.lending import messages, refusals
+from prefork.lending.borrower import Borrower, Seat
+from prefork.lending.intake import Intake
+from prefork.lending.load import Load
+from prefork.lending.table import LEASE
+from prefork.net.peer import Address, Endpoint, Peer, TrustedProxies
+from prefork.net.space import Space
 from prefork.process.poller import READ
 from prefork.process.reactor import Reactor
-from prefork.process.scoreboard import (
-    ABSENT,
-    AWAITS,
-    CROWDED,
-    CUTOFF,
-    FINAL,
-    FINISHED,
-    HELD,
-    PULSE,
-    SPENT,
-    THREAD,
-    Roster,
-    Scoreboard,
-)
-from prefork.server import expiry
-from prefork.server.connection import Connection
-from prefork.server.exchange import App
-from prefork.server.intake import Intake
-from prefork.server.line import Escrow, Line
-from prefork.server.space import Space
+from prefork.process.roster import CROWDED
+from prefork.process.scoreboard import AWAITS, CUTOFF, FINAL, FINISHED, PULSE, THREAD
+from prefork.server.access import AccessLog
+from prefork.server.draining import Draining, Event, Stage
+from prefork.server.http1 import Http1Session
+from prefork.server.meter import Meter
+from prefork.server.request import App
+from prefork.server.transport import Transport
 
-# Above this mean, passing each request through the master adds about a tenth, and evens out the waiting.
-SLOW_HANDLER = 0.0007
 _SWEEP = 0.25
 _QUIET = 1.0  # a loan that has been idle this long goes back
-_PINNED_GRACE = 5.0  # how long a draining lane lets an idle TLS connection send one last request
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
@@ -53,71 +46,63 @@ class Site:
     """What the lanes of one worker share."""
 
     settings: Settings
-    worker_id: int
-    board: Scoreboard
-    roster: Roster
-    seat: int
+    seat: Seat
     space: Space
     listeners: list[socket.socket]
-    addresses: list[tuple[str, int | None]]  # by listener: a host and port, or a path and None
-    queue: socket.socket
-    line: socket.socket
-    tls: ssl.SSLContext | None
-    access_log: Callable[[Connection, int, int, float], None] | None
-    on_exit: Callable[[int], None]  # the app called sys.exit
+    addresses: list[Endpoint]  # by listener
+    tls: ssl.SSLContext | None = None
+    access_log: AccessLog | None = None
     lanes: "list[Lane]" = field(default_factory=list)
 
 
 class Lane:
-    """A `blocking` lane runs a synchronous app, during which it attends to nothing else."""
+    """A `blocking` lane runs a synchronous app, during which it attends to nothing else. Its maker gives it `app`."""
 
     app: App
 
     def __init__(self, site: Site, index: int, reactor: Reactor, blocking: bool) -> None:
+        seat, settings = site.seat, site.settings
         self.site = site
+        self.settings = settings
         self.index = index
         self.reactor = reactor
         self.blocking = blocking
-        self.connections: dict[int, Connection] = {}
-        self.keeps_loans = index == 0  # Other threads would only contend for the GIL.
-        self.mean_cost = 0.0  # how long a request has lately kept others waiting
-        self.draining = self.final = False
+        self.page = page = seat.board.lanes[index]
+        self.transports: dict[int, Transport] = {}
         self.on_finished: Callable[[], object] = reactor.stop
-        self.now = monotonic()  # as of the last sweep
 
-        self.settings, self.roster, self.space = site.settings, site.roster, site.space
-        self.access_log, self.orders = site.access_log, site.board.orders
-        self.page = page = site.board.lanes[index]
-        self.states, self.times = page.states, page.times
-        self.published = b""
-        self.statuses, self.latency = page.statuses, page.latency
-        self.lease = loans.Lease(page, site.board.fd, self._on_lapse)
+        self.draining = Draining()
+        self.load = Load(seat, index, reactor, blocking)
+        self.meter = Meter(page, site.access_log, self._after_slow_request)
+        self.field_parser = FieldParser()
+        self.borrower = Borrower(
+            seat, index, reactor, self._on_lapse, escrow=bool(settings.timeout and not site.tls)
+        )
+        first = site.lanes[0].intake if site.lanes else None
+        self.intake: Intake = Intake(self, seat, [each.dup() for each in site.listeners], first)
 
-        self.line = Line(reactor, site.line, page)
-        self.intake = Intake(self, [each.dup() for each in site.listeners], site.queue)
-        self._escrow = Escrow(self.line, page, index) if site.settings.timeout and not site.tls else None
-        self._ticket = loans.first_ticket(site.worker_id, index)
-        self._interval = min(_SWEEP, site.settings.timeout / 10 or _SWEEP)
-        self._open = False
-        self._seen = (0, 0.0, thread_time())  # requests, seconds in them and CPU time, at the last review
-        self._recent = (0.0, 0.0)  # requests and their cost, fading
+        self._orders = seat.board.orders
+        self._proxies = TrustedProxies(settings.trusted_proxy)
+        self._interval = min(_SWEEP, settings.timeout / 10 or _SWEEP)
+        self._swept_at = monotonic()
+        self._on_drain_while_away: Callable[[], object] | None = None
         page.counts[THREAD], page.counts[AWAITS] = threading.get_ident(), not blocking
         site.lanes.append(self)
         self.pulse()
         reactor.call_soon(self._sweep)
 
     def open(self) -> None:
-        self._open = True
-        self._publish_load()
-        self.intake.open()
+        if self.draining.advance(Event.GO):
+            self.load.open()
+            self.intake.open()
 
-    # Connections come and go
+    # Connections come
 
     def admit(self, sock: socket.SocketType, listener: int, ticket: int = 0) -> None:
         """Serve a connection: one that the master lends under `ticket`, or else a new one."""
         sock.setblocking(False)
         try:
-            peer = sock.getpeername()  # fails if the client has reset it while it waited
+            address = sock.getpeername()  # fails if the client has reset it while it waited
             if self.site.tls:
                 plain = socket.socket(fileno=sock.detach())
                 plain.setblocking(False)
@@ -126,245 +111,223 @@ class Lane:
         except OSError:
             usable = False
         if not usable:
-            sock.close()
             if ticket:
-                self.line.tell(loans.RELEASE, ticket, listener)
-            return self.line.flush()
-        conn = self.enter(Connection(self, sock, peer[:2] if type(peer) is tuple else None, listener), ticket)
+                self.borrower.decline(messages.ABANDONED, listener, ticket)
+            elif sock.fileno() >= 0:
+                refusals.log_unread(sock.fileno(), refusals.Cause.CLIENT_LEFT)
+            return sock.close()
+        transport = self.enter(sock, address[:2] if type(address) is tuple else None, listener, ticket)
         if self.site.tls:
-            self.pin(conn)
-        elif not ticket and self._escrow:
-            self._escrow.deposit(conn.fd)
-        conn.on_event(READ)
-        if not conn.closed:
-            conn.rewatch()
-            self._have_adopted(conn)
-            self.line.flush()
-            self._publish_load()
+            transport.pin()
+        elif not (ticket or self.site.seat.master_has_room):
+            transport.pin()
+            transport.reusable = False
+        transport.on_event(READ)
+        if not transport.closed:
+            transport.rewatch()
+            self.borrower.share(transport.loan)
+            self._report()
 
-    def enter(self, conn: Connection, ticket: int = 0) -> Connection:
-        self._ticket += 1
-        conn.ticket = ticket or self._ticket
-        conn.adopted = bool(ticket)
-        if self.final or not self.settings.keep_alive or self.roster.flags[CROWDED]:
-            conn.reusable = False
-        self.lease.enter(conn.fd, conn.ticket)
-        self.connections[conn.fd] = conn
-        return conn
+    def enter(
+        self, sock: socket.SocketType, address: Address | None, listener: int, ticket: int = 0
+    ) -> Transport:
+        site = self.site
+        peer = Peer(address, site.addresses[listener], "https" if site.tls else "http", self._proxies)
+        loan = self.borrower.enter(sock.fileno(), listener, ticket)
+        transport = self.transports[loan.fd] = Transport(
+            self, sock, loan, peer, site.space if self.blocking else None
+        )
+        transport.session = Http1Session(self, transport)
+        if self.draining.final or not self.settings.keep_alive or site.seat.roster.flags[CROWDED]:
+            transport.reusable = False
+        return transport
 
-    def pin(self, conn: Connection) -> None:
-        """This connection has state that cannot move, so the master has no use for a copy."""
-        conn.movable = False
-        self._end_escrow(conn)
-        if conn.adopted:
-            conn.adopted = False
-            self.line.tell(loans.RELEASE, conn.ticket, conn.listener)
-            self.line.flush()
+    # Connections go
 
-    def give_back(self, conn: Connection, flush: bool = True) -> None:
+    def give_back(self, transport: Transport, report: bool = True) -> None:
         """Return a connection that is awake and between requests."""
-        self._have_adopted(conn)
-        self.states[conn.fd] = loans.LEAVING
-        self._drop(conn, loans.RETURN if conn.used else loans.RETURN_UNUSED)
-        if flush:
-            self.line.flush()
+        self._drop(transport)
+        self.borrower.give_back(transport.loan, transport.used)
+        if report:
+            self._report()
 
-    def release(self, conn: Connection, reset: bool) -> None:
-        """Close a connection for good. Only `Connection.close` calls this."""
-        self._end_escrow(conn)
+    def release(self, transport: Transport, reset: bool) -> None:
+        """Close a connection for good. Only `Transport.close` calls this."""
         try:
             if reset:
-                conn.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
-            elif conn.adopted:
-                conn.sock.shutdown(socket.SHUT_WR)  # close() says nothing while the master's copy lives
+                transport.sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            elif transport.loan.copied:
+                transport.sock.shutdown(socket.SHUT_WR)  # close() says nothing while the master's copy lives
         except OSError:
             pass
-        self.states[conn.fd] = loans.ANSWERING
-        self._drop(conn, loans.RELEASE if conn.adopted else 0)
-        self.line.flush()
+        self._drop(transport)
+        self.borrower.release(transport.loan)
+        self._report()
 
     def shed(self, most: int) -> None:
-        for conn in [each for each in self.connections.values() if each.resting and each.movable][:most]:
-            if conn.wake():
-                self.give_back(conn, flush=False)
-        self.line.flush()
+        for transport in [each for each in self.transports.values() if each.resting and each.loan.movable][
+            :most
+        ]:
+            if transport.wake():
+                self.give_back(transport, report=False)
+        self._report()
 
-    def _have_adopted(self, conn: Connection) -> None:
-        if conn.movable and not conn.adopted:
-            conn.adopted = True
-            self.line.tell(loans.ADOPT, conn.ticket, conn.listener, conn.fd)
-            self._end_escrow(conn)
-
-    def _end_escrow(self, conn: Connection) -> None:
-        if self._escrow and self._escrow.fd == conn.fd:
-            self._escrow.withdraw()
-
-    def _drop(self, conn: Connection, notice: int) -> None:
-        conn.detach()
-        del self.connections[conn.fd]
-        fd = conn.sock.detach()
-        if notice or self.line.pending:  # A pending notice may carry this descriptor.
-            self.line.tell(notice or loans.RELEASE, conn.ticket, conn.listener, fd, close=True)
-        else:
-            self.states[fd] = loans.FREE
-            os.close(fd)
-        if self.draining:
-            self.reactor.call_soon(self.check_finished)
+    def hand_over(self, transport: Transport, on_drain: Callable[[], object]) -> socket.socket:
+        """The app takes the socket, and keeps this thread for as long as it likes."""
+        sock = socket.socket(fileno=os.dup(transport.fd))
+        transport.pin()
+        self._drop(transport)
+        self.borrower.release(transport.loan)
+        self.shed(len(self.transports))
+        self._on_drain_while_away = on_drain
+        self.page.times[PULSE] = math.inf  # Its silence is no hang. The next sweep sets this right.
+        sock.setblocking(True)
+        return sock
 
     def _on_lapse(self, lost: list[int]) -> None:
-        refresh_date()
         for fd in lost:
-            if conn := self.connections.get(fd):
-                self._drop(conn, 0)
+            if transport := self.transports.get(fd):
+                self._drop(transport)
+                self.borrower.forget(transport.loan)
         if lost:
-            self.line.flush()
-            self._publish_load()
+            self._report()
 
-    # Judging the load
+    def _drop(self, transport: Transport) -> None:
+        transport.detach()
+        transport.sock.detach()
+        del self.transports[transport.fd]
+        if self.draining.begun:
+            self.reactor.call_soon(self._check_finished)
 
-    def surplus(self) -> int:
-        """How many more connections this lane holds than the least loaded of the pool."""
-        return len(self.connections) - self.roster.lightest()
-
-    def after_slow_request(self, took: float) -> None:
-        if self.blocking and took > loans.LEASE and self.keeps_loans:
-            self._review()
-
-    def _publish_load(self) -> None:
-        self.page.counts[HELD] = len(self.connections)
-        if self.index == 0:
-            taking = self._open and not self.draining
-            self.roster.loads[self.site.seat] = len(self.connections) if taking else ABSENT
-            self.roster.sharing[self.site.seat] = not self.keeps_loans
-
-    def _review(self) -> float:
-        """Decide whether to keep loans. Returns the CPU time used since the last review."""
-        # While an async request awaits, it is in nobody's way.
-        in_the_way = self.times[SPENT] if self.blocking else self.reactor.dispatching
-        before, self._seen = self._seen, (self.page.handled, in_the_way, thread_time())
-        requests, spent, cpu = (new - old for new, old in zip(self._seen, before, strict=True))
-        if requests > 0:
-            count, cost = self._recent = (
-                self._recent[0] * 0.75 + requests,
-                self._recent[1] * 0.75 + (spent if self.blocking else max(spent, cpu)),
-            )
-            self.mean_cost = cost / count
-            self.keeps_loans = self.index == 0 and not self.draining and self.mean_cost < SLOW_HANDLER
-        return cpu
+    def _report(self) -> None:
+        self.borrower.flush()
+        if len(self.transports) != self.load.held:
+            self.load.publish(len(self.transports))
 
     # Time
 
-    def publish(self, request_line: bytes) -> None:
-        """Tell the master which request is running."""
-        self.published = request_line
-        self.page.publish(request_line)
-
     def pulse(self) -> None:
         """Tell the master that this lane is not hung."""
-        self.times[PULSE] = monotonic() + self._interval
+        self.page.times[PULSE] = monotonic() + self._interval
 
-    def attend(self, conn: Connection) -> None:
-        """Stand in for the sweep, between the writes of a synchronous app that keeps the reactor waiting."""
+    def _after_slow_request(self, took: float) -> None:
+        if not self.blocking:
+            self.pulse()  # One turn of a busy loop can be long, although no request is stuck.
+        elif took > LEASE and self.load.keeps_loans:
+            self.load.review()
+            self.load.publish(len(self.transports))
+
+    def attend(self, transport: Transport) -> None:
         now = monotonic()
-        if now - self.now >= self._interval:
-            attended, self.now = now - self.now, now
-            self.pulse()
-            if 0 < self.orders[CUTOFF] <= now:
-                conn.close()
-            elif conn.backlog:
-                expiry.check_pace(conn, min(attended, 2 * _SWEEP))
+        if now - self._swept_at >= self._interval:
+            attended = self._begin_sweep(now)
+            if 0 < self._orders[CUTOFF] <= now:
+                transport.close()
+            elif transport.backlog:
+                transport.session.on_sweep(now, attended)
+
+    def _begin_sweep(self, now: float) -> float:
+        """Returns the time for which clients have been attended to since the last."""
+        attended, self._swept_at = min(now - self._swept_at, 2 * _SWEEP), now
+        self.pulse()
+        self.site.space.review(attended)
+        return attended
 
     def _sweep(self) -> None:
-        now = monotonic()
-        elapsed, self.now = now - self.now, now
-        self.pulse()
-        refresh_date()
-        cpu = self._review()
-        self.obey_orders()
-        for conn in list(self.connections.values()):
-            if not conn.closed:
-                self._check(conn, now, min(elapsed, 2 * _SWEEP))
-        self.line.flush()
-        surplus = self.surplus()
-        if cpu > elapsed / 3 and surplus > 2 + len(self.connections) // 8 and not self.site.tls:
+        now, load = monotonic(), self.load
+        load.review(lateness=now - self._swept_at - self._interval)
+        attended = self._begin_sweep(now)
+        self._on_drain_while_away = None
+        self.has_new_orders()
+        for transport in list(self.transports.values()):
+            if not transport.closed:
+                self._check(transport, now, attended)
+        self.borrower.flush()
+        load.publish(len(self.transports))
+        if load.busy > 1 / 3 and (surplus := load.surplus()) > 2 + load.held // 8 and not self.site.tls:
             self.shed(surplus // 2)
             self.intake.pause(0.003)  # or they would come straight back
-        elif self._open and self.connections:
+        elif self.draining.stage is Stage.OPEN and self.transports:
             self.intake.rotate()
-        self._publish_load()
-        self.check_finished()
+        self._check_finished()
         self.reactor.call_later(self._interval, self._sweep)
 
-    def _check(self, conn: Connection, now: float, attended: float) -> None:
-        if conn.resting:
-            self._check_resting(conn, now - conn.since)
-        elif 0 < self.orders[CUTOFF] <= now:
-            conn.close()
+    def _check(self, transport: Transport, now: float, attended: float) -> None:
+        if transport.resting:
+            self._check_resting(transport, now)
+        elif now >= self.draining.cutoff:
+            transport.close()
         else:
-            conn.flush()  # A slow reader frees room long before its socket counts as writable.
-            if conn.exchange:
-                conn.exchange.on_sweep(now)
-            if not (conn.closed or conn.resting):
-                expiry.check_pace(conn, attended)
+            transport.flush()  # A slow reader frees room long before its socket counts as writable.
+            if not (transport.closed or transport.resting):
+                transport.session.on_sweep(now, attended)
 
-    def _check_resting(self, conn: Connection, idle: float) -> None:
-        if conn.movable and not self.final:
-            if (idle > min(_QUIET, self.settings.keep_alive) or not self.keeps_loans) and conn.wake():
-                self.give_back(conn, flush=False)
-            return
-        limit = self.settings.keep_alive if conn.used else self.settings.client_timeout
-        if self.draining:
-            limit = min(limit, loans.LAST_CALL if self.final else _PINNED_GRACE)
-            limit = 0 if self.orders[CUTOFF] <= self.now else limit
-        if idle >= limit:
-            conn.on_event(READ)  # A request may have come while the lane was busy.
-            if conn.resting and conn.since <= self.now and conn.wake():
-                conn.close()
+    def _check_resting(self, transport: Transport, now: float) -> None:
+        settings, idle = self.settings, now - transport.since
+        if transport.loan.movable and not self.draining.final:
+            if (idle > min(_QUIET, settings.keep_alive) or not self.load.keeps_loans) and transport.wake():
+                self.give_back(transport, report=False)
+        elif idle >= self.draining.idle_limit(
+            settings.keep_alive if transport.used else settings.client_timeout, now
+        ):
+            transport.on_event(READ)  # A request may have come while the lane was busy.
+            if transport.resting and transport.since <= now and transport.wake():
+                transport.close()
 
-    # Leaving
+    # Leaving. The stages are in `draining`.
 
-    def obey_orders(self) -> None:
-        """Begin to drain, if the scoreboard says so."""
-        final = bool(self.orders[FINAL])
-        if not self.orders[CUTOFF] or (self.draining and final == self.final):
-            return
-        first, self.draining, self.final, self.keeps_loans = not self.draining, True, final, False
-        self.intake.close(keep_queue=final and first and self._open)
-        self.intake.queue_ended |= not (final and first and self._open)
-        self.now = monotonic()
-        for conn in list(self.connections.values()):
-            conn.reusable &= conn.movable and not final
-            if final and conn.resting and conn.wake():
-                conn.resting = True  # It is no longer CLEAN, so the master will not take it only to close it.
-            if conn.closed:
+    def recall_socket(self) -> None:
+        """From another thread, when the worker begins to leave: the app must give up what was handed over."""
+        if on_drain := self._on_drain_while_away:
+            on_drain()
+
+    def has_new_orders(self) -> bool:
+        """Obey the orders on the scoreboard, if there are any that are new."""
+        if not self._orders[CUTOFF]:
+            return False
+        draining, first = self.draining, not self.draining.begun
+        draining.cutoff = self._orders[CUTOFF]
+        if not draining.advance(Event.STOP if self._orders[FINAL] else Event.LEAVE):
+            return False
+        self.load.leave()
+        self.intake.close(keep_queue=draining.stage is Stage.EMPTYING)
+        now = monotonic()
+        for transport in list(self.transports.values()):
+            transport.reusable &= transport.loan.movable and not draining.final
+            if draining.final and transport.resting and transport.wake():
+                transport.rest()  # This time pinned, so that the master will not take it only to close it.
+            if transport.closed:
                 continue
-            if conn.resting:
-                self._check_resting(conn, self.now - conn.since)
-            elif conn.exchange and first:
-                conn.exchange.on_drain()
-        self.line.flush()
-        self._publish_load()
-        self.check_finished()
-        if (left := self.orders[CUTOFF] - self.now) < math.inf:
-            self.reactor.call_later(left, self._cut)
+            if transport.resting:
+                self._check_resting(transport, now)
+            elif first:
+                transport.session.on_drain()
+        self._report()
+        self._check_finished()
+        if draining.cutoff < math.inf:
+            self.reactor.call_later(draining.cutoff - now, self._cut)
+        return True
+
+    def on_queue_ended(self) -> None:
+        self.draining.advance(Event.QUEUE_ENDED)
+        self._check_finished()
 
     def _cut(self) -> None:
-        for conn in list(self.connections.values()):
-            if not conn.resting:
-                conn.close()
+        for transport in list(self.transports.values()):
+            if not transport.resting:
+                transport.close()
+
+    def _check_finished(self) -> None:
+        if not self.transports and self.borrower.settled and self.draining.advance(Event.EMPTY):
+            self.page.counts[FINISHED] = 1
+            self.on_finished()
 
     def disown(self) -> None:
         """In a forked child: close its copies, without a word to the clients, the master or the shared poller."""
         self.reactor.forget_watches()
-        self.intake.close(keep_queue=False)
-        if self._escrow:
-            self._escrow.close()
-        for conn in self.connections.values():
-            conn.closed, conn.head, conn.exchange = True, None, None
-            conn.sock.close()
-
-    def check_finished(self) -> None:
-        idle = not (self.connections or self.line.pending)
-        if self.draining and idle and self.intake.queue_ended and not self.page.counts[FINISHED]:
-            self.page.counts[FINISHED] = 1
-            self.on_finished()
+        self.intake.close()
+        self.borrower.disown()
+        for transport in self.transports.values():
+            transport.closed = True
+            transport.sock.close()
+            transport.session.on_disowned()

@@ -17,7 +17,7 @@ from prefork.process.descriptors import close_all
 from prefork.process.system import ExitStatus
 from prefork.process.task_board import TaskBoard
 from prefork.supervisor.children import Child
-from prefork.supervisor.lending import Desk
+from prefork.supervisor.lending import open_desk
 from prefork.supervisor.records import Phase, Pool
 from prefork.supervisor.reporting import status
 from prefork.supervisor.reporting.view import View
@@ -63,7 +63,7 @@ def attach(view: View) -> None:
     if "job" in supervisor.policy.current.pools:
         Liaison(view)
     if view.admin_listener:
-        view.desks["dashboard"] = Desk(supervisor, "dashboard", [view.admin_listener], shared=False)
+        view.desks["dashboard"] = open_desk(supervisor, "dashboard", [view.admin_listener], shared=False)
         supervisor.on(
             "op:dashboard-status",
             lambda child, _: child.send({"op": "dashboard-status", "status": status.snapshot(view)}),

@@ -17,7 +17,7 @@ from prefork.process.listeners import ONLY_US, Access, Listener, listen
 from prefork.supervisor import exit_hooks, signals
 from prefork.supervisor.integrations import pid_file
 from prefork.supervisor.integrations.systemd import Systemd
-from prefork.supervisor.lending import Desk
+from prefork.supervisor.lending import open_desk
 from prefork.supervisor.loop import Supervisor
 from prefork.supervisor.post import Post
 from prefork.supervisor.records import Pool
@@ -113,7 +113,7 @@ class Master:
             self._resources.enter_context(pid_file.written(settings.pid))
         if self.command in ("serve", "proxy"):
             view.listeners += (self._listen(address, "--bind", access) for address in settings.bind)
-            view.desks[supervisor.main_pool] = Desk(supervisor, supervisor.main_pool, view.listeners)
+            view.desks[supervisor.main_pool] = open_desk(supervisor, supervisor.main_pool, view.listeners)
         Watchdog(supervisor, view.desks)
         exit_hooks.attach(supervisor)
         Waits(view)

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from functools import partial
 from time import monotonic
 
+from prefork.lending.desk import Desk
 from prefork.log import logger
 from prefork.process import system
 from prefork.process.scoreboard import AWAITS, FINISHED, STUCK_SINCE, THREAD
 from prefork.supervisor.children import Child
-from prefork.supervisor.lending import Desk
 from prefork.supervisor.loop import Supervisor
 from prefork.supervisor.records import Phase
 from prefork.supervisor.templates import Template
@@ -123,7 +123,7 @@ class Watchdog:
                     label,
                     stack and f" Its stack, innermost first:{stack}",
                 )
-            self._desks[record.slot.pool].give_up_on(child, lane)
+            self._desks[record.slot.pool].give_up_on(child.id, lane)
         self._supervisor.policy.evict(record, monotonic(), "timeout", kill=False)
         # Only now, or the app's 500 for the interruption could overtake the 503.
         child.board.orders[STUCK_SINCE] = silent_since

@@ -14,9 +14,9 @@ from prefork.worker.runtime import Runtime
 def run(runtime: Runtime) -> None:
     import asyncio
 
+    from prefork.adapters.asgi import AsgiAdapter
     from prefork.jobs.web.dashboard import Dashboard
     from prefork.jobs.web.guard import Guard, is_loopback
-    from prefork.server.aio.asgi import AsgiAdapter
     from prefork.worker.job import load as load_queue
     from prefork.worker.serving_async import serve_async
 
@@ -46,5 +46,5 @@ def run(runtime: Runtime) -> None:
     serve_async(
         runtime,
         serving.make_site(runtime, settings),
-        lambda lane, eager: AsgiAdapter(app, lane, eager, {}).serve,
+        lambda _lane, tasks: AsgiAdapter(app, settings, tasks, {}).serve,
     )

@@ -54,7 +54,7 @@ def _run_on_loop(runtime: Runtime, function: Callable[[], Awaitable[object]]) ->
 
     import uvloop
 
-    from prefork.server.aio.reactor import NestedReactor
+    from prefork.process.nested_reactor import NestedReactor
 
     async def main() -> None:
         answered, drained = asyncio.Event(), asyncio.Event()

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from prefork.adapters.handler import HandlerAdapter
+from prefork.adapters.wsgi import WsgiAdapter
 from prefork.config import Settings
 from prefork.log import logger
-from prefork.server.exchange import App
-from prefork.server.handler import HandlerAdapter
 from prefork.server.lane import Lane
-from prefork.server.wsgi import WsgiAdapter
+from prefork.server.request import App
 from prefork.worker import loading, serving
 from prefork.worker.runtime import Runtime
 
@@ -16,38 +16,42 @@ prepare = serving.prepare
 
 def preloaded(app: Any, settings: Settings) -> None:
     if _interface(app, settings) in ("asgi", "async-handler"):
-        from prefork.server.aio import asgi, handler  # noqa: F401
+        from prefork.adapters import asgi, async_handler  # noqa: F401
         from prefork.worker import serving_async  # noqa: F401
 
 
 def run(runtime: Runtime) -> None:
     app = runtime.load()
-    interface = _interface(app, runtime.settings)
-    site = serving.make_site(runtime)
+    settings, site = runtime.settings, serving.make_site(runtime)
+    interface = _interface(app, settings)
     if interface == "wsgi":
         return serving.serve_blocking(
-            runtime, site, lambda lane: _mounted(lane, WsgiAdapter(app, lane).serve)
+            runtime, site, lambda lane: _mounted(lane, WsgiAdapter(app, settings, site.space).serve)
         )
     if interface == "handler":
-        return serving.serve_blocking(runtime, site, lambda lane: _mounted(lane, HandlerAdapter(app).serve))
+        return serving.serve_blocking(
+            runtime, site, lambda lane: _mounted(lane, HandlerAdapter(app, site.space).serve)
+        )
 
-    from prefork.server.aio.asgi import AsgiAdapter
-    from prefork.server.aio.handler import AsyncHandlerAdapter
-    from prefork.server.aio.lifespan import Lifespan
+    from prefork.adapters.asgi import AsgiAdapter
+    from prefork.adapters.async_handler import AsyncHandlerAdapter
+    from prefork.adapters.lifespan import Lifespan
     from prefork.worker.serving_async import serve_async
 
-    if runtime.settings.threads > 1 and runtime.id == 1:
+    if settings.threads > 1 and runtime.id == 1:
         logger.warning("--threads has no effect on an asynchronous app.")
     if interface == "async-handler":
         return serve_async(
-            runtime, site, lambda lane, eager: _mounted(lane, AsyncHandlerAdapter(app, eager).serve)
+            runtime,
+            site,
+            lambda lane, tasks: _mounted(lane, AsyncHandlerAdapter(app, site.space, tasks).serve),
         )
-    lifespan = Lifespan(app)
+    lifespan = Lifespan(app, required=settings.lifespan == "on")
     serve_async(
         runtime,
         site,
-        lambda lane, eager: _mounted(lane, AsgiAdapter(app, lane, eager, lifespan.state).serve),
-        lifespan,
+        lambda lane, tasks: _mounted(lane, AsgiAdapter(app, settings, tasks, lifespan.state).serve),
+        None if settings.lifespan == "off" else lifespan,
     )
 
 

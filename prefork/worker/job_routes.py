@@ -3,13 +3,13 @@
 from functools import cache
 
 from prefork.jobs.web.path import JobsPath
-from prefork.server.exchange import App
 from prefork.server.lane import Lane
+from prefork.server.request import App
 from prefork.worker.job import load as load_queue
 
 
 def make_routes(lane: Lane, app: App) -> App:
-    return _shared(lane.settings.jobs, lane.settings.jobs_path).before(app)
+    return _shared(lane.settings.jobs, lane.settings.jobs_path).before(app, lane.reactor, lane.blocking)
 
 
 @cache

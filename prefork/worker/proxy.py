@@ -5,8 +5,8 @@ import os
 from prefork.config import Settings
 from prefork.proxy import routes
 from prefork.proxy.app import Proxy
-from prefork.server.exchange import App
 from prefork.server.lane import Lane
+from prefork.server.request import App
 from prefork.worker import serving
 from prefork.worker.runtime import Runtime
 
@@ -18,7 +18,7 @@ def prepare(settings: Settings) -> None:
 
 def run(runtime: Runtime) -> None:
     def make_app(lane: Lane) -> App:
-        proxy = Proxy(lane)
+        proxy = Proxy(lane.settings, lane.reactor)
         runtime.on("backends", lambda message: proxy.update(message["target"], message["backends"]))
         return serving.with_static(lane, proxy.serve)
 

@@ -7,18 +7,22 @@ from collections.abc import Callable
 from functools import partial
 
 from prefork import log
+from prefork.adapters import faults
 from prefork.config import Settings
 from prefork.errors import PreforkError
+from prefork.lending.borrower import Seat
+from prefork.lending.refusals import Cause
 from prefork.log import logger
-from prefork.process import descriptors
+from prefork.net import tls
+from prefork.net.space import Space
+from prefork.process import descriptors, exits
 from prefork.process.reactor import Reactor
-from prefork.process.scoreboard import Roster
-from prefork.server import forks, tls
+from prefork.process.roster import Roster
 from prefork.server.access import AccessLog
-from prefork.server.exchange import App
 from prefork.server.lane import Lane, Site
 from prefork.server.probe import probe
-from prefork.server.space import Space
+from prefork.server.request import App
+from prefork.worker import forks
 from prefork.worker.runtime import Runtime
 
 _tls: ssl.SSLContext | None = None
@@ -29,7 +33,7 @@ def prepare(settings: Settings) -> None:
     global _tls
     _tls = _tls or tls.make_context(settings)
     if settings.static:
-        from prefork.server import static
+        from prefork.adapters import static
 
         static.directories(settings)
 
@@ -37,21 +41,21 @@ def prepare(settings: Settings) -> None:
 def make_site(runtime: Runtime, settings: Settings | None = None) -> Site:
     """`settings` replaces the server's, for a pool that serves something else."""
     settings, order, fds = settings or runtime.settings, runtime.order, runtime.fds
-    roster = Roster(fds["roster"])
+    roster, queue, line = Roster(fds["roster"]), descriptors.wrap(fds["queue"]), descriptors.wrap(fds["line"])
+
+    def count_refusal() -> None:
+        runtime.board.lanes[0].refusals[Cause.SPILL] += 1
+
     return Site(
         settings=settings,
-        worker_id=runtime.id,
-        board=runtime.board,
-        roster=roster,
-        seat=order["seat"],
-        space=Space(roster, order["seat"], settings.max_spill),
+        seat=Seat(runtime.id, order["seat"], roster, runtime.board, queue, line),
+        space=Space(roster, order["seat"], settings.max_spill, count_refusal),
         listeners=[descriptors.wrap(fd) for name, fd in fds.items() if name.startswith("listener")],
         addresses=[(host, port) for host, port in order["addresses"]],
-        queue=descriptors.wrap(fds["queue"]),
-        line=descriptors.wrap(fds["line"]),
         tls=_tls if settings.certfile else None,
-        access_log=AccessLog(runtime.log, runtime.id).record if settings.access_log else None,
-        on_exit=runtime.leave,
+        access_log=AccessLog(runtime.log, runtime.id, settings.access_log_field)
+        if settings.access_log
+        else None,
     )
 
 
@@ -67,6 +71,10 @@ def start(
             else:
                 lane.reactor.call_from_thread(partial(action, lane))
 
+    def recall_sockets(_message: object) -> None:
+        for lane in lanes:
+            lane.recall_socket()
+
     def conclude(problem: str | None) -> None:
         if problem:
             on_failure(PreforkError(problem))
@@ -76,7 +84,9 @@ def start(
     for listener in lanes[0].site.listeners:
         listener.close()  # Each lane has its own copy by now.
     runtime.on("go", partial(tell_lanes, Lane.open))
-    runtime.on("drain", partial(tell_lanes, Lane.obey_orders))
+    runtime.on("drain", partial(tell_lanes, Lane.has_new_orders))
+    runtime.on("drain", recall_sockets)
+    faults.leave = runtime.leave
     runtime.catch_term()
     os.register_at_fork(after_in_child=partial(forks.disown, lanes[0].site))
     log.revive()  # Lifespan startup may have configured logging.
@@ -94,7 +104,7 @@ def serve_blocking(
 ) -> None:
     """With one lane it runs in the main thread. With more, the main thread only listens to the master."""
     reactor = Reactor()
-    count = len(site.board.lanes)
+    count = len(runtime.board.lanes)
 
     def add_lane(index: int, own: Reactor) -> None:
         lane = Lane(site, index, own, blocking)
@@ -107,7 +117,7 @@ def serve_blocking(
             own.run()
         except BaseException:
             logger.exception("A serving thread has failed")
-            os._exit(1)
+            exits.end(1)
         reactor.call_from_thread(partial(on_thread_finished, index))
 
     def on_thread_finished(index: int) -> None:
@@ -138,6 +148,6 @@ def serve_blocking(
 def with_static(lane: Lane, app: App) -> App:
     if not lane.settings.static:
         return app
-    from prefork.server.static import mount_static
+    from prefork.adapters.static import mount_static
 
-    return mount_static(lane, app)
+    return mount_static(lane.settings, app)

@@ -7,15 +7,15 @@ from time import monotonic
 import uvloop
 
 from prefork import private
+from prefork.adapters import faults
+from prefork.adapters.lifespan import Lifespan
+from prefork.adapters.tasks import Tasks
 from prefork.log import logger
 from prefork.process import exits
+from prefork.process.nested_reactor import NestedReactor
 from prefork.process.scoreboard import CUTOFF
-from prefork.server import forks
-from prefork.server.aio.tasks import Tasks
-from prefork.server.aio.lifespan import Lifespan
-from prefork.server.aio.reactor import NestedReactor
-from prefork.server.exchange import App
 from prefork.server.lane import Lane, Site
+from prefork.server.request import App
 from prefork.worker import serving
 from prefork.worker.runtime import Runtime
 
@@ -34,7 +34,7 @@ def serve_async(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Lifes
             return loop.run_until_complete(main)
         except SystemExit as error:
             # It stops the loop from whichever task raises it, and middleware runs requests in tasks of its own.
-            if forks.in_child:
+            if faults.in_forked_child:
                 exits.end_child(error)
             if main.done() or not runtime.started:
                 raise
@@ -48,16 +48,16 @@ async def _serve(runtime: Runtime, site: Site, make_app: MakeApp, lifespan: Life
     if lifespan:
         await lifespan.start()
     drained = loop.create_future()
-    runner = Tasks(loop)
+    tasks = Tasks(loop)
     lane = Lane(site, 0, NestedReactor(loop), blocking=False)
-    lane.app = make_app(lane, runner)
+    lane.app = make_app(lane, tasks)
     lane.on_finished = lambda: drained.set_result(None)
     serving.start(runtime, lane.reactor, [lane], drained.set_exception)
     await drained
     # What is left has answered, and runs a background task; or has lost its client.
-    while runner.running and monotonic() < site.board.orders[CUTOFF]:
-        await asyncio.wait(runner.running, timeout=_LAST_WORDS)
-    await _cancel(runner.running)
+    while tasks.running and monotonic() < runtime.board.orders[CUTOFF]:
+        await asyncio.wait(tasks.running, timeout=_LAST_WORDS)
+    await _cancel(tasks.running)
     if lifespan:
         await lifespan.stop()
     await _cancel(asyncio.all_tasks() - {asyncio.current_task()})

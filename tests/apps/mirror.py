@@ -94,11 +94,6 @@ def corners(environ, start_response):
 validated = validator(corners)
 
 
-async def pathsend(scope, receive, send):
-    await send({"type": "http.response.start", "status": 200})
-    await send({"type": "http.response.pathsend", "path": scope["query_string"].decode()})
-
-
 async def living(scope, receive, send):
     """Its lifespan does what the variable LIFESPAN says."""
     mode = os.environ.get("LIFESPAN")
@@ -123,6 +118,9 @@ async def living(scope, receive, send):
     await receive()
     if mode == "fails-to-stop":
         raise OSError("the pool is stuck")
+    if mode == "cancels":
+        (task := asyncio.create_task(asyncio.Event().wait())).cancel()
+        await task
     note("shut down")
     await send({"type": "lifespan.shutdown.complete"})
 

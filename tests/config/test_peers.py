@@ -46,18 +46,11 @@ def parse(monkeypatch, tmp_path):
     return parse
 
 
-needs_lifespan = pytest.mark.xfail(
-    not {"lifespan", "access_log_field"} <= DECLARATIONS.keys(), reason="no such setting"
-)
-
-
-@needs_lifespan
 def test_no_flag_is_unknown(parse):
     usage_error = 2
     assert [words for words in flags_of_the_peers() if parse(*words)[0] == usage_error] == []
 
 
-@needs_lifespan
 def test_no_key_or_keyword_is_unknown():
     names = {each.name for each in gunicorn.config.KNOWN_SETTINGS} | set(
         inspect.signature(uvicorn.run).parameters
@@ -65,7 +58,6 @@ def test_no_key_or_keyword_is_unknown():
     assert names - peers.KNOWN - DECLARATIONS.keys() == set()
 
 
-@needs_lifespan
 def test_advice_names_only_what_exists():
     named = re.findall(r"--[a-z][a-z-]+", " ".join([*peers.NEEDLESS.values(), *peers.REFUSED.values()]))
     assert set(named) | set(map(flag, peers.RENAMED.values())) <= set(map(flag, DECLARATIONS))

@@ -17,7 +17,7 @@ django.contrib.auth.get_user_model().objects.create_superuser("admin", password=
 """
 _EXAMPLES = {
     "flask": ["examples.flask_notes:app", "--threads", 2],
-    "flask validated": ["frameworks:flask"],
+    "flask validated": ["frameworks:flask", "--interface", "wsgi"],
     "django wsgi": ["examples.django_notes.wsgi:application", "--threads", 2],
     "django asgi": ["examples.django_notes.asgi:application"],
     "fastapi": ["examples.fastapi_notes:app"],

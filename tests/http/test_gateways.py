@@ -13,7 +13,7 @@ from tests.support import request_bytes
 
 @pytest.fixture(scope="module", params=["corners", "validated"])
 def wsgi(request, serve_for_module):
-    server = serve_for_module(f"mirror:{request.param}")
+    server = serve_for_module(f"mirror:{request.param}", "--interface", "wsgi")
     yield server
     server.stop()
     assert "AssertionError" not in server.log and "WSGIWarning" not in server.log
@@ -53,14 +53,6 @@ def test_a_wrapped_file_is_sent_from_where_it_stands(wsgi, tmp_path):
     assert wsgi.ask(f"/gzip?{tmp_path}/packed").body == content[3:]
 
 
-def test_pathsend(serve, tmp_path):
-    (tmp_path / "file").write_bytes(content := os.urandom(5_000_000))
-    with serve("mirror:pathsend").connect() as client:
-        assert client.ask("/?file", "HEAD").headers["Content-Length"] == "5000000"
-        assert client.ask("/?file").body == content
-        assert client.ask("/?missing").status == 500
-
-
 def test_an_underscore_cannot_pass_for_a_hyphen(serve):
     headers = {"X-User": "a", "X_User": "b", "X_Legacy": "c", "Content_Length": "9"}
     environ = json.loads(serve("mirror:wsgi", "--allow-header", "X_Legacy").ask(headers=headers).body)
@@ -78,9 +70,9 @@ def test_lifespan_state_reaches_each_request_and_shutdown_comes_last(serve):
     assert notes == ["NOTE afterthought", "NOTE afterthought", "NOTE shut down"]
 
 
-@pytest.mark.parametrize("mode", ["fails", "raises", "lacks-a-key"])
-def test_a_failed_startup_stops_the_server_with_its_cause(serve, mode):
-    server = serve("mirror:living", env={"LIFESPAN": mode}, wait=False)
+@pytest.mark.parametrize("mode, lifespan", [("fails", "auto"), ("raises", "on"), ("lacks-a-key", "on")])
+def test_a_failed_startup_stops_the_server_with_its_cause(serve, mode, lifespan):
+    server = serve("mirror:living", "--lifespan", lifespan, env={"LIFESPAN": mode}, wait=False)
     assert server.wait() == 1
     assert "no database" in server.log and "Listening" not in server.log
 
@@ -95,3 +87,37 @@ def test_a_lifespan_that_dies_while_serving_is_logged(serve):
     server = serve("mirror:living", env={"LIFESPAN": "dies"})
     server.wait_log("the pool broke")
     assert (server.ask().status, server.stop()) == (200, 0)
+
+
+@pytest.mark.parametrize("mode, lifespan", [("raises", "auto"), ("lacks-a-key", "auto"), ("fails", "off")])
+def test_an_app_with_no_lifespan_is_served(serve, mode, lifespan):
+    server = serve("mirror:living", "--lifespan", lifespan, env={"LIFESPAN": mode})
+    assert (server.ask().text, server.stop()) == ("{}", 0)
+    assert ("no database" in server.log) == (lifespan == "auto")
+
+
+def test_a_lifespan_that_ends_in_a_cancellation_stops_at_once(serve):
+    server = serve("mirror:living", "--graceful-timeout", "10m", env={"LIFESPAN": "cancels"})
+    assert server.stop() == 0
+    assert "ERROR" not in server.log
+
+
+@pytest.mark.parametrize(
+    "target, path, query",
+    [("/a?b#c", "/a", "b"), ("/a#b?c", "/a", ""), ("//a/../b?", "//a/../b", ""), ("http://h?q=1", "/", "q=1"),
+     ("/a%2Fb%23?c?d", "/a/b#", "c?d"), ("/{a}|?[b]=^", "/{a}|", "[b]=^"), ("/é?é", "/é", "é")],
+)  # fmt: skip
+def test_a_target_is_read_as_other_servers_read_it(mirrors, target, path, query):
+    def seen(server):
+        with server.connect() as client:
+            return json.loads(client.send(f"GET {target} HTTP/1.1\r\nHost: h\r\n\r\n".encode()).read().body)
+
+    environ, scope = map(seen, mirrors)
+    path_bytes, query_bytes = (each.encode().decode("latin-1") for each in (path, query))
+    assert (environ["PATH_INFO"], environ["QUERY_STRING"]) == (path_bytes, query_bytes)
+    assert (scope["path"], scope["query_string"], scope["extensions"]) == (path, query, {})
+
+
+@pytest.fixture(scope="module")
+def mirrors(serve_for_module):
+    return [serve_for_module(f"mirror:{interface}") for interface in ("wsgi", "asgi")]

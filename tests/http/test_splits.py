@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from websockets.frames import Frame, Opcode
 
+from prefork.adapters.websocket_wire import Wire
 from prefork.http.errors import BadMessage
-from prefork.http.head import Head
-from prefork.http.reader import RequestReader
-from prefork.server.aio.websocket_wire import Wire
+from prefork.http.h1.fields import FieldParser
+from prefork.http.h1.reader import RequestReader
 from tests.http.support import HANDSHAKE, INTERFACES, chunked
 from tests.support import request_bytes
 
@@ -40,7 +40,7 @@ def splits(draw, data):
 
 def read_all(pieces):
     """The whole requests, then the status of the refusal if there was one."""
-    reader, found, head, body = RequestReader(), [], None, b""
+    reader, found, head, body = RequestReader(FieldParser()), [], None, b""
     try:
         for data in pieces:
             while data or reader.buffer:
@@ -48,11 +48,11 @@ def read_all(pieces):
                     head, data = reader.head(data), b""
                     if head is None:
                         break
-                if reader.body_left:
+                if reader.in_body:
                     body, data = body + reader.body(data), b""
-                    if reader.body_left:
+                    if reader.in_body:
                         break
-                found.append((head.line, head.fields.headers, body))
+                found.append((head.line, head.headers(), body))
                 head, body = None, b""
     except BadMessage as error:
         found.append(error.status)
@@ -106,7 +106,7 @@ def test_websocket_messages_are_read_alike(messages, data):
             kind = Opcode.CONT
         frames.append(Frame(kind, last))
     pongs, found = [], []
-    wire = Wire(Head(request_bytes(headers=HANDSHAKE)), 0, False, pongs.append)
+    wire = Wire(RequestReader(FieldParser()).head(request_bytes(headers=HANDSHAKE)), 0, False, pongs.append)
     for piece in splits(data.draw, b"".join(frame.serialize(mask=True) for frame in frames)):
         wire.feed(piece)
         found += iter(wire.next_message, None)

@@ -1,14 +1,19 @@
-"""Every interleaving of the real `Lease.claim` and `reclaim`, one shared access at a time.
+"""Every interleaving of the real `LoanTable` and `reclaim`, one shared access at a time.
 
 A process is a function, and its state is the results of the accesses that it has made. To find its next access,
 the function is run again with those results, and stopped at the first that is new. Time passes at any point.
 """
 
 import fcntl
+import os
 from types import SimpleNamespace
 
-from prefork.process import loans
-from prefork.process.scoreboard import BEAT, REVOKED, TOP
+import pytest
+
+from prefork.lending import table
+from prefork.lending.messages import OFFER
+from prefork.process import system
+from prefork.process.scoreboard import BEAT, REVOKED, TOP, Scoreboard
 
 FD, TICKET = 0, 7
 START = 100.0
@@ -40,19 +45,22 @@ class Cells:
 
 
 def borrower(page, access):
+    """Two requests, with each change of state that serving them makes, and then the loan is given back."""
     lost = []
-    lease = loans.Lease(page, -1, lost.extend)
-    lease.beat = START
-    for _ in range(2):
-        if not lease.claim(FD) and lost:
-            return
+    loans = table.LoanTable(page, -1, lost.extend)
+    loans.beat = START
+    for end in (loans.rest, loans.leave):
+        if not loans.claim(FD) and lost:
+            return loans.free(FD)
         access("set", "reading", True)
+        loans.answer(FD)
         access("set", "reading", False)
-        page.states[FD] = loans.CLEAN
+        end(FD)
+    loans.free(FD)
 
 
 def master(page, access):
-    if loans.reclaim(page, -1, {TICKET}, 0, 1):
+    if table.reclaim(page, -1, {TICKET}, 0, 1):
         access("set", "lent again", True)
 
 
@@ -80,13 +88,13 @@ def explore(monkeypatch, locking=True):
         if locking and access("lock", how) == "busy":
             raise BlockingIOError
 
-    monkeypatch.setattr(loans, "monotonic", lambda: access("get", "now"))
-    monkeypatch.setattr(loans.fcntl, "lockf", lockf)
+    monkeypatch.setattr(table, "monotonic", lambda: access("get", "now"))
+    monkeypatch.setattr(table.fcntl, "lockf", lockf)
     page = SimpleNamespace(
         offset=0, **{n: Cells(access, n) for n in ("states", "tickets", "times", "counts")}
     )
     page.table = lambda: bytes([page.states[FD]])
-    first = {("states", FD): loans.CLEAN, ("tickets", FD): TICKET, ("times", BEAT): START, "now": START}
+    first = {("states", FD): table.CLEAN, ("tickets", FD): TICKET, ("times", BEAT): START, "now": START}
     first |= {
         ("counts", REVOKED): 0,
         ("counts", TOP): 1,
@@ -140,5 +148,30 @@ def test_without_the_lock_they_would(monkeypatch):
 
 
 def test_trusting_a_lease_for_longer_than_it_lasts_they_would(monkeypatch):
-    monkeypatch.setattr(loans, "TRUST", 1.5 * loans.LEASE)
+    monkeypatch.setattr(table, "TRUST", 1.5 * table.LEASE)
     assert any(map(two_readers, explore(monkeypatch)))
+
+
+def test_a_crash_at_any_point_never_has_a_begun_request_lent_again(monkeypatch):
+    verdicts = set()
+    for memory in explore(monkeypatch):
+        page = SimpleNamespace(
+            table=lambda memory=memory: bytes([memory["states", FD]]),
+            tickets=[memory["tickets", FD]],
+            inbox=bytes(OFFER.size),
+        )
+        verdicts.add((memory["reading"], (TICKET, True) in table.left_behind(page)))
+    assert verdicts == {(False, True), (False, False), (True, False)}
+
+
+@pytest.mark.parametrize("change", ["answer", "rest_pinned", "leave", "end", "free"])
+def test_only_a_loan_that_rests_can_be_taken_from_a_living_lane(change):
+    board = Scoreboard(system.anonymous_file("board", Scoreboard.size(1, 8)), 1, 8)
+    loans = table.LoanTable(board.lanes[0], board.fd, print)
+    loans.enter(FD, TICKET)
+    assert table.reclaim(board.lanes[0], board.fd, {TICKET}, 0, 1) == []
+    getattr(loans, change)(FD)
+    assert table.reclaim(board.lanes[0], board.fd, {TICKET}, 0, 1) == []
+    loans.rest(FD)
+    assert table.reclaim(board.lanes[0], board.fd, {TICKET}, 0, 1) == [TICKET]
+    os.close(board.fd)

@@ -13,6 +13,7 @@ from websockets.frames import Frame, Opcode
 
 from prefork.errors import PreforkError
 from prefork.http.errors import BadMessage, BadResponse
+from prefork.http.h1.fields import FieldParser
 from prefork.proxy import routes
 from prefork.proxy.balance import Balancer, Candidate
 from prefork.proxy.headers import Reply
@@ -118,7 +119,7 @@ def test_a_mistaken_route_is_refused(given_routes):
 )
 def test_a_reply_that_could_be_read_two_ways_is_refused(raw):
     with pytest.raises(BadResponse):
-        Reply(raw)
+        Reply(raw + b"\r\n\r\n", FieldParser())
 
 
 def balancer_of(count, round_robin=False):

@@ -65,8 +65,13 @@ def test_a_pipeline_longer_than_the_read_buffer_is_answered_whole(server):
         sending.result()
 
 
-@pytest.mark.parametrize(("start", "cause"), [("GET /?q=é", "url query"), ("BAN /", "method")])
+@pytest.mark.parametrize(("start", "cause"), [("GET /a b", "request line"), ("GET a", "neither a path")])
 def test_a_malformed_request_is_told_what_is_wrong(server, start, cause):
     with server.connect() as client:
         reply = client.send(f"{start} HTTP/1.1\r\nHost: test\r\n\r\n".encode()).read()
     assert reply.status == 400 and cause in reply.text
+
+
+@pytest.mark.parametrize("method", ["BAN", "LIST", "VERSION-CONTROL", "PRI", "get", "X!9"])
+def test_any_valid_method_reaches_the_app(server, method):
+    assert server.ask("/", method).status == 200

@@ -8,7 +8,7 @@ import anyio
 import pytest
 import uvloop
 
-from prefork.server.aio.tasks import Tasks
+from prefork.adapters.tasks import Tasks
 
 
 def run_all(*functions, apart=False):

@@ -7,14 +7,14 @@ stream costs no thread, and a store that hangs holds up the loop for 5 ms a requ
 import json
 import logging
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from time import monotonic
 from typing import Any
 
-from prefork.http.head import Head
-from prefork.http.response import preambles
+from prefork.http.answer import Answer
 from prefork.jobs import Job, Queue, StoreError
 from prefork.jobs.web.watcher import Watch, Watcher
-from prefork.server.connection import Connection
-from prefork.server.exchange import App, Exchange
+from prefork.process.reactor import Reactor
+from prefork.server.request import App, Exchange, Request
 
 logger = logging.getLogger("prefork.jobs")
 
@@ -37,16 +37,17 @@ class JobsPath:
         self._watcher = Watcher(queue)
         self._threads = ThreadPoolExecutor(4, "prefork-jobs")
 
-    def before(self, app: App) -> App:
-        """`app`, less the requests that are about a job."""
+    def before(self, app: App, reactor: Reactor, blocking: bool) -> App:
+        """`app`, less the requests that are about a job. It is `blocking` if it is synchronous."""
 
-        def serve(conn: Connection, head: Head, body: bytes, more: bool) -> None:
+        def serve(request: Request) -> None:
+            head = request.head
             if head.raw_path.startswith(self._prefix):
                 job_id, _, rest = head.raw_path[len(self._prefix) :].partition(b"/")
                 if job_id and (head.method, rest) in _ROUTES:
                     look = self._threads.submit(self._look, job_id.decode("latin-1"), head.method == "DELETE")
-                    return Inquiry(conn, look, self._watcher if rest else None).begin()
-            app(conn, head, body, more)
+                    return Inquiry(request, reactor, look, self._watcher if rest else None).begin(blocking)
+            app(request)
 
         return serve
 
@@ -59,26 +60,29 @@ class JobsPath:
 class Inquiry(Exchange):
     """One request. With a watcher, it becomes a stream once the job has been found."""
 
-    def __init__(self, conn: Connection, look: Future[Job[Any] | None], watcher: Watcher | None) -> None:
-        self._conn = conn
+    def __init__(
+        self, request: Request, reactor: Reactor, look: Future[Job[Any] | None], watcher: Watcher | None
+    ) -> None:
+        self._request = request
+        self._reactor = reactor
         self._look = look
         self._watcher = watcher
         self._watch: Watch | None = None
         self._unsent: Job[Any] | None = None
         self._wrote_at = 0.0
-        self._leaving = conn.lane.draining
+        self._leaving = request.leaving
 
-    def begin(self) -> None:
-        self._conn.exchange = self
+    def begin(self, blocking: bool) -> None:
+        self._request.exchange = self
         # Back on the loop, a synchronous worker might begin a slow request, which this would wait for.
-        if self._conn.lane.blocking and wait([self._look], _USUAL_LOOK).done:
+        if blocking and wait([self._look], _USUAL_LOOK).done:
             self._answer()
         else:
-            self._look.add_done_callback(lambda _: self._conn.reactor.call_from_thread(self._answer))
+            self._look.add_done_callback(lambda _: self._reactor.call_from_thread(self._answer))
 
     @property
     def _open(self) -> bool:
-        return self._conn.exchange is self
+        return self._request.exchange is self
 
     def _answer(self) -> None:
         if not self._open:
@@ -93,24 +97,24 @@ class Inquiry(Exchange):
         elif self._watcher is None:
             self._respond(200, job.status())
         else:
-            self._conn.start(preambles[(200, *_EVENTS)])
+            self._request.start(Answer(200, _EVENTS))
             self._on_change(job)
             if self._open:
                 self._watch = Watch(job, self._post)
                 self._watcher.add(self._watch)
 
     def _respond(self, status: int, document: dict[str, Any]) -> None:
-        self._conn.respond(preambles[(status, *_JSON)], json.dumps(document).encode())
+        self._request.respond(Answer(status, _JSON), json.dumps(document).encode())
 
     def _post(self, job: Job[Any] | None) -> None:
-        self._conn.reactor.call_from_thread(lambda: self._on_change(job))
+        self._reactor.call_from_thread(lambda: self._on_change(job))
 
     def _on_change(self, job: Job[Any] | None) -> None:
         """A client that is behind gets only the latest state, once it has caught up."""
         self._unsent = None
         if job is None:
             self._write(b"", last=True)
-        elif self._conn.backlog and not job.done:
+        elif self._request.congested and not job.done:
             self._unsent = job
         else:
             # A browser reconnects to any stream that ends: soon if we are leaving, and slowly if it is done.
@@ -122,15 +126,15 @@ class Inquiry(Exchange):
         if last:
             self.on_close()
         if self._open:
-            self._wrote_at = self._conn.lane.now
-            self._conn.write(data, last)
+            self._wrote_at = monotonic()
+            self._request.write(data, last)
 
     def on_writable(self) -> None:
         if self._unsent:
             self._on_change(self._unsent)
 
     def on_sweep(self, now: float) -> None:
-        if self._watch and now - self._wrote_at > HEARTBEAT and not self._conn.backlog:
+        if self._watch and now - self._wrote_at > HEARTBEAT and not self._request.congested:
             self._write(b":\n\n")
 
     def on_drain(self) -> None:
@@ -140,7 +144,7 @@ class Inquiry(Exchange):
 
     def on_eof(self) -> None:
         if self._watcher:
-            self._conn.close()
+            self._request.abort()
 
     def on_close(self) -> None:
         self._look.cancel()

@@ -9,10 +9,12 @@ import socket
 from collections.abc import Callable
 from functools import partial
 
+from prefork.http.answer import Answer
 from prefork.http.errors import BadMessage
+from prefork.http.h1.fields import FieldParser
+from prefork.http.h1.reader import RequestReader
+from prefork.http.h1.writer import ResponseWriter, parting_words
 from prefork.http.head import Head
-from prefork.http.reader import RequestReader
-from prefork.http.response import ResponseWriter, parting_words, preambles, refresh_date
 from prefork.process.listeners import Listener
 from prefork.process.poller import BROKEN, PEER_CLOSED, READ, WRITE
 from prefork.supervisor.reporting import accepting, metrics, status
@@ -70,7 +72,7 @@ class Admin:
     def _peek(self, sock: socket.socket, events: int) -> None:
         start = sock.recv(_PEEK, socket.MSG_PEEK)
         if _OURS(start):
-            self._when(sock, READ, partial(self._read, sock, RequestReader()), at_once=True)
+            self._when(sock, READ, partial(self._read, sock, RequestReader(FieldParser())), at_once=True)
         elif b"\n" in start.lstrip() or len(start) == _PEEK:
             self._pass_on(sock)
         elif not start or events & (BROKEN | PEER_CLOSED):
@@ -104,9 +106,8 @@ class Admin:
             kind, text = metrics.CONTENT_TYPE, metrics.exposition(self._view)
         elif head.raw_path == b"/readyz" and (reason := status.why_not_ready(self._view.supervisor)):
             code, text = 503, f"{reason}\n"
-        refresh_date()
-        preamble, body = preambles[code, ("content-type", kind), ("cache-control", "no-store")], text.encode()
-        writer = ResponseWriter(head, preamble, False, len(body))
+        answer, body = Answer(code, [("content-type", kind), ("cache-control", "no-store")]), text.encode()
+        writer = ResponseWriter(head, answer, False, len(body))
         return writer.opening + (b"" if writer.mute else body)
 
     def _reply(self, sock: socket.socket, data: bytes) -> None:

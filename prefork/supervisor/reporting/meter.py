@@ -5,7 +5,8 @@ from itertools import accumulate
 from time import monotonic
 from typing import NamedTuple
 
-from prefork.process import loans, system
+from prefork.lending.table import ANSWERING, DIRTY
+from prefork.process import system
 from prefork.process.scoreboard import AWAITS, BEAT, BOUNDS, BUSY_SINCE, PULSE, SPENT, LanePage
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
@@ -30,7 +31,7 @@ class _Sample(NamedTuple):
 def busy_since(page: LanePage) -> float:
     """When the request or job that `page.label` names began; 0 if the lane has none in hand."""
     table = page.table()
-    return page.times[BEAT] if loans.DIRTY in table or loans.ANSWERING in table else page.times[BUSY_SINCE]
+    return page.times[BEAT] if DIRTY in table or ANSWERING in table else page.times[BUSY_SINCE]
 
 
 def _seconds_busy(page: LanePage, now: float) -> float:

@@ -4,7 +4,8 @@ import os
 from time import monotonic
 from typing import Any
 
-from prefork.process import loans, system
+from prefork.lending.table import FREE
+from prefork.process import system
 from prefork.process.scoreboard import HELD
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
@@ -42,7 +43,7 @@ def open_connections(view: View) -> int:
     if not (desk := view.desks.get("http")):
         return 0
     tables = (page.table() for child in workers_of(view.supervisor) for page in child.board.lanes)
-    return len(desk.parking) + len(desk.queue) + sum(len(table) - table.count(loans.FREE) for table in tables)
+    return len(desk.parking) + len(desk.queue) + sum(len(table) - table.count(FREE) for table in tables)
 
 
 def snapshot(view: View) -> dict[str, Any]:
@@ -63,7 +64,7 @@ def snapshot(view: View) -> dict[str, Any]:
         "pools": {
             name: policy.size(name) for name, pool in policy.current.pools.items() if not pool.auxiliary
         },
-        "requests": counts.statuses.total() + (desk.refused if desk else 0),
+        "requests": counts.statuses.total() + (desk.refused.total() if desk else 0),
         "job_runs": counts.jobs,
         "jobs": view.job_store,
         "connections": open_connections(view),

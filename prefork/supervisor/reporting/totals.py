@@ -9,6 +9,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from operator import add
 
+from prefork.lending.refusals import Cause
 from prefork.process.scoreboard import BOUNDS, QUEUED, SPENT, TASKS
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
@@ -29,6 +30,7 @@ class Histogram:
 @dataclass
 class Counts:
     statuses: Counter[int] = field(default_factory=Counter)
+    refusals: Counter[Cause] = field(default_factory=Counter)  # by workers; the desk counts its own
     latency: Histogram = field(default_factory=Histogram)
     queue_time: Histogram = field(default_factory=Histogram)
     jobs: int = 0
@@ -41,6 +43,7 @@ class Counts:
             self.jobs += page.counts[TASKS]
             if child.record.slot.pool == "http":
                 self.statuses.update({status: n for status, n in enumerate(page.statuses) if n})
+                self.refusals.update({cause: page.refusals[cause] for cause in Cause})
                 self.latency.add(page.latency, page.times[SPENT])
                 self.queue_time.add(page.queue_time, page.times[QUEUED])
 

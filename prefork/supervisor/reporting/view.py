@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from time import monotonic
 
+from prefork.lending.desk import Desk
 from prefork.process.listeners import Listener
-from prefork.supervisor.lending import Desk
 from prefork.supervisor.loop import Supervisor
 from prefork.supervisor.reporting.meter import Meter
 from prefork.supervisor.reporting.task_totals import TaskTotals

@@ -1,0 +1,60 @@
+"""The master's watch on the listeners. Workers accept for themselves; the master does only when they cannot."""
+
+import select
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+
+from prefork import private
+from prefork.process.listeners import Listener
+from prefork.process.poller import READ
+from prefork.process.reactor import Reactor
+
+
+class Reception:
+    def __init__(
+        self, reactor: Reactor, listeners: list[Listener], admit: Callable[[int, int], object]
+    ) -> None:
+        self.knocking_since: float | None = (
+            None  # clients have been waiting to be accepted at every look since
+        )
+        self._reactor = reactor
+        self._listeners = listeners
+        self._admit = admit
+        self._poller = select.poll()
+        for listener in listeners:
+            self._poller.register(listener.sock, select.POLLIN)
+
+    def watch(self, on_knock: Callable[[], object]) -> None:
+        for listener in self._listeners:
+            self._reactor.watch(listener.sock.fileno(), READ, lambda _events: on_knock())
+
+    def unwatch(self) -> None:
+        for listener in self._listeners:
+            self._reactor.unwatch(listener.sock.fileno())
+
+    def look(self, now: float) -> float | None:
+        """For how long clients have been knocking: 0 at the first look that finds any, and None if none is."""
+        if not self._poller.poll(0):
+            self.knocking_since = None
+            return None
+        if self.knocking_since is None:
+            self.knocking_since = now
+        return now - self.knocking_since
+
+    def accept(self, most: int) -> None:
+        for index, listener in enumerate(self._listeners):
+            with suppress(OSError):
+                while most > 0:
+                    self._admit(private.accept(listener.sock), index)
+                    most -= 1
+
+    def close(self, shut_down: bool) -> None:
+        """Workers still hold copies. After `shut_down` a client is refused, and can safely retry, and not reset."""
+        self.unwatch()
+        for listener in self._listeners:
+            if shut_down and listener.sock.family != socket.AF_UNIX:
+                with suppress(OSError):
+                    listener.sock.shutdown(socket.SHUT_RD)
+            listener.close()
+        self._listeners, self._poller = [], select.poll()
