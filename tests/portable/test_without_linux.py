@@ -8,9 +8,11 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
-from tests.support import APPS, is_gone, request_bytes, until
+from prefork.jobs import Queue
+from tests.support import APPS, GUARD, is_gone, request_bytes, until
 
 HIDDEN = {"PYTHONPATH": f"{Path(__file__).parent / 'macos'}:{APPS}:{APPS.parent.parent}"}
 APP = """
@@ -99,6 +101,30 @@ def test_a_worker_that_never_returns_ends_after_its_master(start):
 
 def test_a_hung_request_gets_503(start):
     assert start("app:plain", "--timeout", "500ms").ask("/forever").status == 503
+
+
+def test_jobs_run_and_outlast_a_crash_and_a_reload(launch, write, command, tmp_path):
+    source = f"""
+        import os
+        from prefork.jobs import Queue
+        queue = Queue("sqlite:///{tmp_path}/jobs.db")
+        @queue.task(name="double", attempts=2)
+        def double(number):
+            if not os.path.exists("crashed"):
+                open("crashed", "x").close()
+                os._exit(3)
+            return 2 * number
+    """
+    write("app.py", source)
+    server = launch("work", "app:queue", "-w", 1, env=HIDDEN)
+    server.wait_log("Running with")
+    double = Queue(f"sqlite:///{tmp_path}/jobs.db").named("double")
+    assert double.enqueue(2).wait(GUARD) == 4
+    command("reload")
+    assert double.enqueue(3).wait(GUARD) == 6
+    below = [each.pid for each in psutil.Process(server.pid).children(recursive=True)]
+    assert server.stop() == 0
+    until(lambda: all(map(is_gone, below)))
 
 
 def test_the_proxy_relays(start, launch):
