@@ -8,7 +8,7 @@ from prefork.http.errors import BadMessage
 from prefork.http.h1.fields import FieldParser
 from prefork.process.reactor import Reactor
 from prefork.proxy import addresses, headers, routes
-from prefork.proxy.relay import IDEMPOTENT, Relay
+from prefork.proxy.failover import Failover
 from prefork.proxy.service import Service
 from prefork.server.request import Request
 
@@ -43,18 +43,7 @@ class Proxy:
         host, port = request.peer.server
         own = addresses.join(host, port) if port and b"host" not in head.layout.places else "localhost"
         message = headers.request_head(head, client[0] if client else None, scheme, own)
-        if head.length != 0:
-            message += headers.as_chunk(request.body, request.more) if head.length is None else request.body
-        backend = service.choose()
-        relay = Relay(request, backend, message, self._parser)
-        if not backend.idle:
-            return relay.connect()
-        upstream = backend.idle.pop()
-        if upstream.closed or (head.method not in IDEMPOTENT and upstream.idle_for() > backend.safe_idle):
-            upstream.discard()
-            return relay.connect()
-        relay.upstream, upstream.user = upstream, relay
-        relay.send(message)
+        Failover(request, service.choose(), message, self._parser).start()
 
     def _sweep(self) -> None:
         for service in self._services.values():

@@ -20,8 +20,6 @@ _FIRST_TRIAL, _LONGEST_TO_TRIAL = 1.0, 8.0
 
 
 class Candidate:
-    __slots__ = ("aside", "handicap", "load", "pace", "strikes", "struck", "trial")
-
     def __init__(self) -> None:
         self.load = 0  # requests in flight, plus the handicap
         self.aside = False

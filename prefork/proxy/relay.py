@@ -1,10 +1,7 @@
 """One request's way to a backend, and its answer's way back. Each side is read only while the other keeps up.
 
-When a backend fails, the request goes to another
-
-    always              if none of it arrived: no connection was made, or the backend had closed it first
-    if idempotent       if it may have arrived, and its body was small enough to keep
-    never               once the answer has begun
+A `Relay` knows one pool and keeps no time. It sends a request again only if a kept connection was closed before
+any of it could have been read; any other failure is a 502. `prefork.proxy.failover` adds what several backends need.
 """
 
 from time import monotonic
@@ -13,9 +10,9 @@ from prefork.http.errors import BadMessage, BadResponse
 from prefork.http.h1.chunked import ChunkedDecoder
 from prefork.http.h1.fields import FieldParser
 from prefork.http.h1.reader import MAX_HEAD
-from prefork.proxy.balance import FADING
+from prefork.log import logger
 from prefork.proxy.headers import Reply, as_chunk
-from prefork.proxy.service import CONNECT_TIMEOUT, Backend
+from prefork.proxy.pool import Pool
 from prefork.proxy.tunnel import Tunnel
 from prefork.proxy.upstream import Upstream
 from prefork.server.request import Exchange, Request
@@ -23,11 +20,11 @@ from prefork.server.request import Exchange, Request
 IDEMPOTENT = frozenset({"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"})
 
 _MOST_KEPT = 256 << 10
-_MOST_FAILURES = 3  # so that a request that kills backends cannot kill them all
 _MOST_INTERIM = 1000
+_READ_WHOLE = 2048  # so few bytes, sent at once, are read at once
 _HALF_CLOSED = 0.5  # how long a silent backend is waited for, for a client that has probably gone
 
-_DETAILS = {
+DETAILS = {
     502: "The backend did not give a valid answer.",
     503: "No backend is available.",
     504: "The backend did not answer in time.",
@@ -35,45 +32,60 @@ _DETAILS = {
 
 
 class Relay(Exchange):
-    """Most requests never change most of this, so the class holds the first values."""
+    """Make one, and call `start`.
 
-    upstream: Upstream | None = None
-    sent = 0  # bytes that `upstream` has taken
+    `head` is the request's head as the backend is to get it. It declares the body's length, or says that the body
+    is chunked if `request.head.length` is None. `added` is header lines for the answer.
+    """
 
+    # Most requests never change these, so the class holds their first values.
     _unread = b""  # the start of the answer's head
     _reply: Reply | None = None
     _left: int | None = 0  # of the answer's body; None if only its end will tell
     _chunks: ChunkedDecoder | None = None
-    _tried: tuple[Backend, ...] = ()
     _interim = 0  # answers with a 1xx status, which are dropped
-    _failures = 0
-    _verdict = 503
     _half_closed = False
-    _moved = 0
 
-    def __init__(self, request: Request, backend: Backend, message: bytes, parser: FieldParser) -> None:
+    def __init__(
+        self, request: Request, pool: Pool, head: bytes, parser: FieldParser, added: bytes = b""
+    ) -> None:
         self.request = request
         self.head = request.head
         self.more = request.more  # of the request's body is to come
-        self.backend = backend
-        self.message: bytes | bytearray | None = (
-            message  # all of the request so far; None if too long to keep
-        )
-        self.since = monotonic()  # when the backend was last asked for something, or heard from
+        self.pool = pool
+        self.added = added
+        if self.head.length != 0:
+            head += as_chunk(request.body, self.more) if self.head.length is None else request.body
+        self.message: bytes | bytearray | None = head  # all of the request so far, unless too long to keep
+        self.upstream: Upstream | None = None
+        self.sent = 0  # bytes that `upstream` has taken
+        self.since = 0.0  # when the backend was last asked for something, or heard from
         self._parser = parser
-        request.exchange = self
-        backend.load += 1
 
     # Towards the backend
 
-    def connect(self) -> None:
-        self.sent = 0
+    def start(self, fresh: bool = False) -> None:
+        """Send what there is of the request: on a kept connection, unless a `fresh` one is asked for."""
+        pool = self.pool
+        self.request.exchange = self
+        pool.load += 1
+        if pool.idle and not fresh:
+            upstream = pool.idle.pop()
+            if not upstream.closed and (
+                self.head.method in IDEMPOTENT or upstream.idle_for() <= pool.safe_idle
+            ):
+                self.upstream, upstream.user = upstream, self
+                return self.on_connected()
+            upstream.discard()
+        self.sent, self.since, self._unread = 0, monotonic(), b""
         try:
-            self.upstream = Upstream(self.backend.service.reactor, self.backend.address, self)
+            self.upstream = pool.connect(self)
         except OSError:
             self._end()
-            return self.request.fail(503, "The proxy has run out of file descriptors.")
-        if self.more:
+            return self.request.fail(503, "The server has run out of file descriptors.")
+        if self.upstream.connected:
+            self.on_connected()
+        elif self.more:
             self.request.set_reading(False)
 
     def on_connected(self) -> None:
@@ -131,20 +143,17 @@ class Relay(Exchange):
         except BadResponse as error:
             return self._give_up(str(error))
 
-        backend, now = self.backend, monotonic()
-        if reply.status < 500:  # Failing quickly is no merit.
-            took = now - self.since
-            backend.pace += (took - backend.pace) * FADING if backend.pace else took
-            if took > backend.service.slow or backend.strikes:
-                backend.service.judge(backend, took, now)
-        if backend.failures or backend.aside:
-            backend.note_success()
-
+        now = monotonic()
+        self.on_answer(reply.status, now)
+        reply.answer.lines += self.added
         if len(body) == reply.length and self.head.method != "HEAD":
             self._end(reply.keep_alive, now)
             self.request.respond(reply.answer, body)
         else:
             self._begin_answer(reply, body)
+
+    def on_answer(self, status: int, now: float) -> None:
+        """The head of the answer has come, and is about to be passed on."""
 
     def _wait_for_head(self, data: bytes) -> None:
         if len(data) >= MAX_HEAD:
@@ -157,8 +166,9 @@ class Relay(Exchange):
         answer = reply.switching(self.head)
         upstream, self.upstream = self.upstream, None
         assert upstream
-        self.backend.note_success()
-        Tunnel(self.request, upstream, self.backend).open(answer, early)
+        self.on_answer(101, monotonic())
+        answer.lines += self.added
+        Tunnel(self.request, upstream, self.pool).open(answer, early)
 
     def _begin_answer(self, reply: Reply, body: bytes) -> None:
         self._reply, self.message = reply, None
@@ -195,15 +205,15 @@ class Relay(Exchange):
 
     def _end(self, reusable: bool = False, now: float = 0.0) -> None:
         """Let go of the backend."""
-        upstream, backend = self.upstream, self.backend
+        upstream, pool = self.upstream, self.pool
         self.upstream = self.request.exchange = None
-        backend.load -= 1
+        pool.load -= 1
         if upstream is None:
             pass
-        elif reusable and backend.listed and not (self.more or upstream.backlog or upstream.closed):
-            upstream.user = backend
+        elif reusable and not (pool.retired or self.more or upstream.backlog or upstream.closed):
+            upstream.user = pool
             upstream.idle_since = now
-            backend.idle.append(upstream)
+            pool.idle.append(upstream)
         else:
             upstream.discard()
 
@@ -211,43 +221,29 @@ class Relay(Exchange):
 
     def on_lost(self, upstream: Upstream) -> None:
         why = f"{upstream.error or 'It closed the connection'}."
-        arrived = self.sent not in (0, upstream.unreceived)
         if self._left is None and not (self._chunks or upstream.error):
             self._end()
             self.request.write(b"", last=True)
         elif self._reply:
             self._give_up(f"Its answer was cut short. {why}")
-        elif not upstream.connected:
-            self.backend.note_failure(why, reachable=False)
-            self._retry()
-        elif not upstream.idle_since or self._unread:
-            self._fail(502, why, arrived)
-        elif not arrived or self.head.method in IDEMPOTENT:
-            # A backend may close an idle connection at any moment, so this is not held against it.
-            self.backend.note_idle_limit(upstream.idle_for())
-            self._retry(last_resort=self.backend)
         else:
-            self._give_up(why)
+            self.on_unanswered(upstream, why, self._may_have_arrived(upstream))
+
+    def _may_have_arrived(self, upstream: Upstream) -> bool:
+        if upstream.left_unread and self.head.length == 0 and self.sent <= _READ_WHOLE:
+            return False
+        return self.sent not in (0, upstream.unreceived)
+
+    def on_unanswered(self, upstream: Upstream, why: str, arrived: bool) -> None:
+        """The connection was lost before the head of an answer had come."""
+        if arrived or not upstream.idle_since or self.message is None:
+            return self._give_up(why)
+        self._end()
+        self.start(fresh=True)
 
     def on_sweep(self, now: float) -> None:
-        upstream = self.upstream
-        assert upstream
-        if upstream.moved != self._moved:
-            self._moved, self.since = upstream.moved, now
-        silence, timeout = now - self.since, self.backend.service.timeout
-        if self._half_closed and silence > _HALF_CLOSED and upstream.reading:
+        if self._half_closed and now - self.since > _HALF_CLOSED and self.upstream and self.upstream.reading:
             self.request.abort()
-        elif not upstream.connected:
-            if silence > min(timeout, CONNECT_TIMEOUT):
-                self.backend.note_failure("It does not accept connections.", reachable=False)
-                self._verdict = 504
-                self._retry()
-        elif silence <= timeout or not upstream.reading or (self.more and not upstream.backlog):
-            pass  # If anyone is late, it is the client.
-        elif not self._reply:
-            self._fail(504, f"It was silent for {timeout:g}s (--backend-timeout).")
-        elif self._left:
-            self._give_up(f"Its answer stalled for {timeout:g}s (--backend-timeout).")
 
     def on_eof(self) -> None:
         self._half_closed = True
@@ -256,29 +252,11 @@ class Relay(Exchange):
         if self.upstream:
             self._end()
 
-    def _fail(self, status: int, why: str, arrived: bool = True) -> None:
-        self.backend.note_failure(why, reachable=True)
-        self._verdict = status
-        self._failures += 2 if status == 504 else 1
-        if self._failures >= _MOST_FAILURES or (arrived and self.head.method not in IDEMPOTENT):
-            self.message = None
-        self._retry()
-
-    def _retry(self, last_resort: Backend | None = None) -> None:
-        """On a new connection, as the backend's others may be as stale as the last."""
-        backend = self.backend.service.choose_another((*self._tried, self.backend)) or last_resort
-        if not last_resort:
-            self._tried += (self.backend,)
-        self._end()
-        if backend is None or self.message is None:
-            status = 502 if last_resort else self._verdict
-            return self.request.fail(status, _DETAILS[status])
-        self.backend, self.since, self._unread, self._moved = backend, monotonic(), b"", 0
-        self.request.exchange = self
-        backend.load += 1
-        self.connect()
+    def on_failure(self, why: str) -> None:
+        """The backend has failed this request, which is about to end with 502 or be cut short."""
+        logger.warning("A request to %s failed: %s", self.head.raw_path.decode("latin-1")[:200], why)
 
     def _give_up(self, why: str) -> None:
-        self.backend.note_failure(why, reachable=True)
+        self.on_failure(why)
         self._end()
-        self.request.fail(502, _DETAILS[502])
+        self.request.fail(502, DETAILS[502])

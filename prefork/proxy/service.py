@@ -1,12 +1,15 @@
 """A route's backends as one worker knows them: their idle connections, and which are set aside."""
 
+import socket
 from collections.abc import Iterable
 from time import monotonic
 
 from prefork.log import logger
 from prefork.process.reactor import Reactor
+from prefork.proxy import addresses
 from prefork.proxy.balance import Balancer, Candidate
-from prefork.proxy.upstream import Upstream
+from prefork.proxy.pool import Pool
+from prefork.proxy.upstream import Upstream, User
 
 CONNECT_TIMEOUT = 2.5  # time for one lost SYN to be sent again
 
@@ -14,8 +17,6 @@ _FAILURES = 3  # in a row, after which a backend that accepts connections is set
 _PROBE_EVERY = 0.5
 _PROBE_TIMEOUT = 5.0
 _PROBE = b"OPTIONS * HTTP/1.1\r\nHost: localhost\r\nUser-Agent: prefork\r\nConnection: close\r\n\r\n"
-_IDLE_LIMIT = 30.0
-_LEAST_SAFE_IDLE, _MOST_SAFE_IDLE = 0.02, 1.0
 
 
 class Service(Balancer["Backend"]):
@@ -25,10 +26,10 @@ class Service(Balancer["Backend"]):
         self.name = name
         self.timeout = timeout
 
-    def update(self, addresses: Iterable[str]) -> None:
+    def update(self, listed: Iterable[str]) -> None:
         """Requests in flight to a backend that has left run to their end."""
         known = {each.address: each for each in self.members}
-        self.arrange([known.pop(each) if each in known else Backend(self, each) for each in addresses])
+        self.arrange([known.pop(each) if each in known else Backend(self, each) for each in listed])
         for backend in known.values():
             backend.retire()
 
@@ -38,30 +39,30 @@ class Service(Balancer["Backend"]):
             backend.sweep(now)
 
 
-class Backend(Candidate):
-    """It is the user of its idle connections."""
-
-    __slots__ = ("_probe", "_probed", "address", "failures", "idle", "listed", "safe_idle", "service")
+class Backend(Pool, Candidate):
+    """One address of a service, and whether it is well."""
 
     def __init__(self, service: Service, address: str) -> None:
-        super().__init__()
+        Pool.__init__(self, service.reactor)
+        Candidate.__init__(self)
         self.service = service
         self.address = address
-        self.listed = True
         self.failures = 0
-        self.idle: list[Upstream] = []  # the most recently used comes last
-        # A request that cannot be sent twice avoids a connection that is old enough to be closed under it.
-        self.safe_idle = _MOST_SAFE_IDLE
         self._probe: _Probe | None = None
         self._probed = 0.0
 
+    def connect(self, user: User) -> Upstream:
+        family, where = addresses.endpoint(self.address)
+        upstream = Upstream(self.reactor, socket.SocketType(family, socket.SOCK_STREAM), user)
+        upstream.dial(where)
+        return upstream
+
     def retire(self) -> None:
-        self.listed = False
+        super().retire()
         self.end_probe()
-        self._close_idle(len(self.idle))
 
     def sweep(self, now: float) -> None:
-        self._close_idle(sum(now - each.idle_since > _IDLE_LIMIT for each in self.idle))
+        super().sweep(now)
         if self.aside and now - self._probed >= (_PROBE_TIMEOUT if self._probe else _PROBE_EVERY):
             self.end_probe()
             self._probed = now
@@ -75,14 +76,14 @@ class Backend(Candidate):
     def note_failure(self, why: str, reachable: bool) -> None:
         """One that cannot be reached is set aside at once. Any other may only have met a bad request."""
         self.failures = self.failures + 1 if reachable else 0
-        if self.aside or not self.listed:
+        if self.aside or self.retired:
             return
         if reachable and self.failures < _FAILURES:
             return logger.warning("%s failed a request: %s", self._title(), why)
         logger.warning("%s is set aside: %s", self._title(), why)
         self.aside = True
         self._probed = monotonic()
-        self._close_idle(len(self.idle))
+        self.close_idle(len(self.idle))
         self.service.arrange(self.service.members)
 
     def note_success(self) -> None:
@@ -102,39 +103,13 @@ class Backend(Candidate):
             self._probe.upstream.discard()
             self._probe = None
 
-    # Idle connections
-
-    def _close_idle(self, count: int) -> None:
-        for upstream in self.idle[:count]:
-            upstream.discard()
-        del self.idle[:count]
-
-    def note_idle_limit(self, seconds: float) -> None:
-        """It has closed a connection that had been idle for this long."""
-        self.safe_idle = min(max(seconds / 2, _LEAST_SAFE_IDLE), _MOST_SAFE_IDLE)
-
-    def on_lost(self, upstream: Upstream) -> None:
-        self.idle.remove(upstream)
-        self.note_idle_limit(upstream.idle_for())
-
-    def on_data(self, data: bytes) -> None:
-        """Nothing was asked, so its connections cannot be trusted to be in step."""
-        self.note_idle_limit(self.idle[0].idle_for())
-        self._close_idle(len(self.idle))
-
-    def on_connected(self) -> None:
-        pass
-
-    def on_flushed(self) -> None:
-        pass
-
 
 class _Probe:
     """A backend that could not be reached must accept a connection. One that failed requests must answer one."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self.upstream = Upstream(backend.service.reactor, backend.address, self)
+        self.upstream = backend.connect(self)
 
     def on_connected(self) -> None:
         if self._backend.failures:

@@ -6,7 +6,7 @@ The backend's frames are counted off, so that a worker that is leaving can put a
 from time import monotonic
 
 from prefork.http.answer import Answer
-from prefork.proxy.service import Backend
+from prefork.proxy.pool import Pool
 from prefork.proxy.upstream import Upstream
 from prefork.server.request import Exchange, Request
 
@@ -49,10 +49,10 @@ class Frames:
 class Tunnel(Exchange):
     """It takes over `upstream`, and the request's place in the backend's load."""
 
-    def __init__(self, request: Request, upstream: Upstream, backend: Backend) -> None:
+    def __init__(self, request: Request, upstream: Upstream, pool: Pool) -> None:
         self._request = request
         self._upstream = upstream
-        self._backend = backend
+        self._pool = pool
         self._frames = Frames()
         self._open = True
         self._leaving = self._said_goodbye = False
@@ -81,7 +81,7 @@ class Tunnel(Exchange):
     def on_close(self) -> None:
         if self._open:
             self._open = False
-            self._backend.load -= 1
+            self._pool.load -= 1
             self._upstream.discard()
 
     # From the backend

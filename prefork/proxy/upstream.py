@@ -32,25 +32,29 @@ class User(Protocol):
 class Upstream(Stream):
     __slots__ = ("connected", "error", "idle_since", "unreceived", "user")
 
-    def __init__(self, reactor: Reactor, address: str, user: User) -> None:
-        """Begin to connect. Raises OSError only if this process can have no more sockets."""
-        family, where = addresses.endpoint(address)
-        super().__init__(reactor, socket.SocketType(family, socket.SOCK_STREAM))
+    def __init__(self, reactor: Reactor, sock: socket.SocketType, user: User) -> None:
+        """Call `dial` next, or `begin` if the socket is connected already."""
+        super().__init__(reactor, sock)
         self.user: User | None = user
         self.connected = False
         self.idle_since = 0.0  # when it last went into the pool; 0 if it never has
         self.error = ""  # why it was lost; empty if the backend closed it in good order
         self.unreceived = 0  # bytes that had not reached the backend when it did so
-        self.sock.setblocking(False)
+        sock.setblocking(False)
+
+    def dial(self, where: addresses.Endpoint) -> None:
         try:
-            if family != socket.AF_UNIX:
+            if self.sock.family != socket.AF_UNIX:
                 _tune(self.sock)
             self.sock.connect(where)
         except OSError as error:
             if error.errno != errno.EINPROGRESS:
-                self.close()
-                return
-        reactor.watch(self.fd, WRITE, self._on_connect)
+                return self.close()
+        self.reactor.watch(self.fd, WRITE, self._on_connect)
+
+    def begin(self) -> None:
+        self.connected = True
+        self.rewatch()
 
     def _on_connect(self, _events: int) -> None:
         if not self.poll(WRITE):
@@ -59,9 +63,9 @@ class Upstream(Stream):
             self.error = os.strerror(code)
             self.close()
         elif self.user:
-            self.connected = True
-            self.rewatch()
-            self.user.on_connected()
+            self.begin()
+            if self.connected:
+                self.user.on_connected()
 
     def on_event(self, events: int) -> None:
         if events != READ and not self.handle_other(events):
@@ -101,6 +105,11 @@ class Upstream(Stream):
 
     def idle_for(self) -> float:
         return monotonic() - self.idle_since
+
+    @property
+    def left_unread(self) -> bool:
+        """The other end of a Unix socket was closed with bytes in it, which is the only thing that resets one."""
+        return self.sock.family == socket.AF_UNIX and self.error == os.strerror(errno.ECONNRESET)
 
     def _finish(self) -> None:
         # A backend that refuses an upload resets the connection, but its answer can still be read.
