@@ -86,6 +86,11 @@ def flush() -> None:
         _stream.flush()
 
 
+def give_up() -> int:
+    """Flush for the last time. Returns the number of records that are lost, for another process to report."""
+    return _stream.give_up() if _stream else 0
+
+
 def _after_fork() -> None:
     if _stream:
         _stream.reset()

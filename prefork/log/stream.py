@@ -46,10 +46,12 @@ class Stream:
     def reset(self) -> None:
         """Start empty. A forked child must, since the backlog and the thread are its parent's."""
         self._guard = threading.RLock()  # A signal handler may log in the middle of a write.
-        self._backlog: deque[bytes] = deque()
+        self._backlog: deque[tuple[bytes, int]] = deque()  # with how many records each accounts for
         self._backlog_size = 0
         self._dropped = 0
+        self._in_hand = 0  # records that the batch being written accounts for
         self._batches_written = 0
+        self._given_up = False
         self._thread: threading.Thread | None = None  # for as long as there is a backlog
         self._room = select.poll()
         self._room.register(STDERR, select.POLLOUT)
@@ -70,11 +72,21 @@ class Stream:
     def flush(self) -> None:
         """Wait for the backlog to be written, but only while the reader is taking it."""
         deadline = time.monotonic() + _LONGEST_FLUSH
-        while (thread := self._thread) and time.monotonic() < deadline:
+        while (thread := self._thread) and not self._given_up and time.monotonic() < deadline:
             before = self._batches_written
             thread.join(_FLUSH_PATIENCE)
             if self._batches_written == before:
                 return
+
+    def give_up(self) -> int:
+        """For a process that is ending: flush, forget what is left, and say how many records are lost so."""
+        self.flush()
+        with self._guard:
+            lost = self._dropped + self._in_hand + sum(count for _, count in self._backlog)
+            self._backlog.clear()
+            self._backlog_size = self._dropped = self._in_hand = 0
+            self._given_up = bool(lost)
+            return lost
 
     def _write_now(self, record: bytes) -> bool:
         """Write it if that is sure not to wait for a reader."""
@@ -91,8 +103,8 @@ class Stream:
         finally:
             _unlock()
 
-    def _add(self, record: bytes) -> None:
-        self._backlog.append(record)
+    def _add(self, record: bytes, count: int = 1) -> None:
+        self._backlog.append((record, count))
         self._backlog_size += len(record)
 
     def _start_thread(self) -> threading.Thread | None:
@@ -118,14 +130,16 @@ class Stream:
         with self._guard:
             backlog = self._backlog
             if self._dropped and self._backlog_size < BACKLOG_LIMIT // 2:
-                self._add(self._loss_notice(self._dropped))
+                self._add(self._loss_notice(self._dropped), self._dropped)
                 self._dropped = 0
             if not backlog:
-                self._thread = None
+                self._thread, self._in_hand = None, 0
                 return b""
-            batch = backlog.popleft()
-            while backlog and len(batch) + len(backlog[0]) <= select.PIPE_BUF:
-                batch += backlog.popleft()
+            batch, self._in_hand = backlog.popleft()
+            while backlog and len(batch) + len(backlog[0][0]) <= select.PIPE_BUF:
+                record, count = backlog.popleft()
+                batch += record
+                self._in_hand += count
             self._backlog_size -= len(batch)
             return batch
 

@@ -330,6 +330,13 @@ class Supervisor:
                     self.emit("ready", child)
             case "failed":
                 worker.complaint = message["cause"]
+            case "log-lost":
+                logger.warning(
+                    "Dropped %d log lines of %s, which ended while standard error was not being read.",
+                    message["count"],
+                    worker.name,
+                    extra={"fields": {"dropped": message["count"]}},
+                )
             case "leaving":
                 if worker.phase is r.Phase.READY:
                     logger.warning("%s (pid %s) is leaving unasked.", worker.name.capitalize(), child.pid)

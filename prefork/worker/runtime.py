@@ -3,6 +3,7 @@
 load the app ─▶ ready() ─▶ the master says go ─▶ work ─▶ drain ─▶ exit
 """
 
+import atexit
 import os
 import signal
 import socket
@@ -45,6 +46,7 @@ class Runtime:
         self.log = log.configure(order["name"], settings.log_format, settings.log_level)
         self._channel = Channel(socket.socket(fileno=fds["channel"]))
         self._sending = threading.RLock()
+        atexit.register(self._report_lost_log)  # before the app's handlers, so as to run after them
         self._listeners: dict[str, tuple[Callable[[Message], object], ...]] = defaultdict(tuple)
 
     def load(self) -> Any:
@@ -97,6 +99,10 @@ class Runtime:
         on_stop, self.on_stop = self.on_stop, None
         if on_stop and os.getpid() == self.pid:
             on_stop()
+
+    def _report_lost_log(self) -> None:
+        if self.connected and (count := log.give_up()):
+            self.send({"op": "log-lost", "count": count})
 
     def _on_readable(self, _events: int) -> None:
         assert self.reactor

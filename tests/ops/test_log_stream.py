@@ -9,11 +9,12 @@ import subprocess
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+import psutil
 import pytest
 
 from prefork.log.stream import BACKLOG_LIMIT
 from tests.ops.support import ADMIN, run
-from tests.support import APPS, GUARD, PREFORK, Client
+from tests.support import APPS, GUARD, PREFORK, Client, is_gone, until
 
 APP = """
     import logging, os
@@ -82,6 +83,17 @@ def test_every_line_is_either_written_whole_or_counted_as_dropped(stalled):
     written = [line for line in before if "GET" not in line]
     assert all(re.fullmatch(rf"\S+ \S+ WARNING \[worker 1\] x{{{size}}}\n", line) for line in written)
     assert len(written) + int(dropped[1]) == lines and len(written) < 0.7 * lines
+
+
+def test_the_lines_that_a_leaving_worker_could_not_write_are_counted(stalled):
+    below = psutil.Process(stalled.process.pid).children(recursive=True)
+    [worker] = [each for each in below if "worker 1" in " ".join(each.cmdline())]
+    assert stalled.ask("/?lines=500&size=3000") == 200
+    worker.terminate()
+    until(lambda: is_gone(worker.pid))
+    dropped, before = stalled.read_until(r"\[master\] Dropped (\d+) log lines of worker 1")
+    written = sum(line.endswith("x" * 3000 + "\n") for line in before)
+    assert written + int(dropped[1]) == 500 + 1  # and the access log's
 
 
 def test_the_line_before_a_crash_is_not_lost(serve, write):

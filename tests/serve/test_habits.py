@@ -40,8 +40,12 @@ def test_a_process_pool_holds_neither_the_connection_nor_the_port(serve, method)
         child = int(client.ask(f"/pool?method={method}", headers={"Connection": "close"}).text)
         try:
             assert client.rest() == b""
-            server.signal(signal.SIGKILL)
-            os.kill(worker, signal.SIGKILL)
+            # Left to run, the template would shut the port for every holder, and the worker would end its pool.
+            everyone = (worker, *server.templates(), server.pid)
+            for pid in everyone:
+                os.kill(pid, signal.SIGSTOP)
+            for pid in everyone:
+                os.kill(pid, signal.SIGKILL)
             until(lambda: is_gone(worker) and is_gone(server.pid))
             until(lambda: is_refused(server), "the port to close")  # The child may not have run yet.
             assert not is_gone(child)
