@@ -1,1 +1,1 @@
-"""The job queue beside huey, Dramatiq and RQ. Run `python -m bench.jobs`."""
+"""The job queue beside Celery, huey, Dramatiq and RQ. Run `python -m bench.jobs`."""

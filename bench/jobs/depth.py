@@ -24,11 +24,11 @@ BATCH = 64
 def measure(store: str, effort: Effort) -> Iterator[Row]:
     """All the jobs wait in line, which is the hard case for a claim."""
     with fresh(store) as small, fresh(store) as large:
-        queues = {"shallow": fill(small, SHALLOW), "deep": fill(large, DEEP)}
-        rates = alternate(queues, 3 * effort.rounds, lambda queue: {"claims": claim_rate(queue)})
-        deep, shallow = rates["deep"]["claims"], {f"with {SHALLOW:,}": rates["shallow"]["claims"]}
+        queues = {"prefork shallow": fill(small, SHALLOW), "prefork": fill(large, DEEP)}
+        rates = alternate(queues, 2 * effort.rounds, lambda queue: {"claims": claim_rate(queue)})
+        deep, shallow = rates["prefork"]["claims"], {f"with {SHALLOW:,}": rates["prefork shallow"]["claims"]}
         yield Row(f"{store}: claim with {DEEP:,} stored", "jobs/s", deep, shallow, times=0.8)
-        slowest = slowest_page(queues["deep"], effort.rounds)
+        slowest = slowest_page(queues["prefork"], effort.rounds)
         yield Row(f"{store}: slowest dashboard page with {DEEP:,}", "ms", slowest, lower=True, limit=100)
 
 
@@ -45,7 +45,7 @@ def claim_rate(queue: Queue) -> float:
     outcomes: list[Outcome] = []
     began = time.perf_counter()
     while len(ids) < CLAIMED:
-        demand = Demand(Lease("bench", "", 60), str(next(tokens)), BATCH, ["mail"], {})
+        demand = Demand(Lease("bench", "", 60), str(next(tokens)), BATCH, ["mail"], {}, ["mail"])
         outcomes = [rules.succeeded(claim, "null") for claim in queue.store.exchange(outcomes, demand).claims]
         ids += [outcome.id for outcome in outcomes]
     queue.store.exchange(outcomes)

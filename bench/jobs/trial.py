@@ -16,7 +16,7 @@ from bench.processes import ROOT, BenchError, Tree, prepare
 from bench.rounds import Figures
 
 LAG_SAMPLES = 25
-IDLE_SECONDS = 0.5
+THROTTLED = 100_000
 
 
 def run(kind: str, store: str, contestant: str, jobs: int) -> Figures:
@@ -42,27 +42,57 @@ def enqueue(app: App, jobs: int) -> Figures:
 
 
 def drain(app: App, jobs: int) -> Figures:
-    """The workers empty a full queue, are then sent jobs one by one, and are then left alone."""
+    """The workers empty a full queue, and are then sent jobs one by one."""
     app.enqueue_bulk(jobs)
-    with Tree([sys.executable, *app.WORK], env={"BENCH_WORKER": "1"}) as workers:
-        figures = {"drain": drain_rate(app, workers, jobs), "lag": median_lag(app) * 1000}
-        before = workers.cpu()
-        time.sleep(IDLE_SECONDS)
-        return figures | {"idle": (workers.cpu() - before).total / IDLE_SECONDS * 100}
+    with _working(app.WORK) as workers:
+        return {"drain": drain_rate(app, workers, jobs), "lag": median_lag(app) * 1000}
+
+
+def throttled(app: App, jobs: int) -> Figures:
+    """prefork's drain, behind rate-limited jobs of a higher priority."""
+    from bench.jobs.apps.on_prefork import enqueue_throttled
+
+    enqueue_throttled(THROTTLED)
+    return drain(app, jobs)
+
+
+def wait(app: App, jobs: int) -> Figures:
+    with _working(app.WORK_IN_THREADS) as workers:
+        app.enqueue_lag()()  # Starting is not part of the time.
+        goal, began = app.results_stored() + jobs, time.perf_counter()
+        app.enqueue_waits(jobs)
+        _reach(app, workers, goal)
+        return {"seconds": time.perf_counter() - began}
+
+
+def join(app: App, jobs: int) -> Figures:
+    from bench.jobs.apps.on_prefork import fan_out_and_join
+
+    with _working(app.WORK):
+        app.enqueue_lag()()
+        began = time.perf_counter()
+        if fan_out_and_join(jobs) != sum(range(jobs)):
+            raise BenchError("The join's sum is wrong.")
+        return {"seconds": time.perf_counter() - began}
+
+
+def _working(arguments: list[str]) -> Tree:
+    return Tree([sys.executable, *arguments], env={"BENCH_WORKER": "1"})
+
+
+def _reach(app: App, workers: Tree, goal: int) -> tuple[int, float]:
+    def reached() -> bool:
+        time.sleep(0.007)
+        return app.results_stored() >= goal
+
+    workers.wait_until(reached, "store every result")
+    return app.results_stored(), time.perf_counter()
 
 
 def drain_rate(app: App, workers: Tree, total: int) -> float:
     """The clock starts a tenth of the way in, so that starting the workers is not part of the rate."""
 
-    def reach(goal: int) -> tuple[int, float]:
-        def reached() -> bool:
-            time.sleep(0.007)
-            return app.results_stored() >= goal
-
-        workers.wait_until(reached, "store every result")
-        return app.results_stored(), time.perf_counter()
-
-    (first, began), (last, ended) = reach(total // 10), reach(total)
+    (first, began), (last, ended) = _reach(app, workers, total // 10), _reach(app, workers, total)
     return (last - first) / (ended - began)
 
 
@@ -81,4 +111,5 @@ if __name__ == "__main__":
     prepare()
     kind, module, count = sys.argv[1:]
     contestant = cast(App, importlib.import_module(f"bench.jobs.apps.{module}"))
-    print(json.dumps({"enqueue": enqueue, "drain": drain}[kind](contestant, int(count))))
+    kinds = {each.__name__: each for each in (enqueue, drain, throttled, wait, join)}
+    print(json.dumps(kinds[kind](contestant, int(count))))

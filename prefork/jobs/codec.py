@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, AnyStr
+
+import msgspec
 
 from prefork.jobs.errors import InvalidJob
 
@@ -13,6 +15,9 @@ MAX_DEPTH = 200
 """Of lists and dicts. Whatever was stored can then be read again from deep inside any app."""
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+# msgspec is several times as quick, but writes what it should refuse, such as NaN. With these it cannot go wrong.
+_SIMPLE = _SCALARS - {float}
+_dump_simple = msgspec.json.Encoder().encode
 _UNFIT = (TypeError, ValueError, RecursionError)
 
 dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
@@ -21,6 +26,10 @@ dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", "
 def encode_arguments(task: str, names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
     """`names` are the task's positional parameters, for the error message."""
     try:
+        if _SIMPLE.issuperset(map(type, [*args, *kwargs.values()] if kwargs else args)) and {str}.issuperset(
+            map(type, kwargs)
+        ):
+            return _bounded(_dump_simple((args, kwargs))).decode()
         text = _encode((args, kwargs))
         if text.count("{") > 1:  # One is for kwargs.
             _check_keys((args, kwargs))
@@ -31,9 +40,9 @@ def encode_arguments(task: str, names: Sequence[str], args: Sequence[Any], kwarg
 
 
 def encode_result(value: Any) -> str:
-    if value is None:
-        return "null"
     try:
+        if type(value) in _SIMPLE:
+            return _bounded(_dump_simple(value)).decode()
         return _encode([[value]])[2:-2]  # wrapped as an argument is, for the same limits
     except _UNFIT as error:
         raise InvalidJob(f"The task's result cannot be stored as JSON: {error}.") from None
@@ -46,11 +55,15 @@ def clip(text: str, most: int) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def _bounded(data: AnyStr) -> AnyStr:
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"{len(data):,} bytes is over the limit of 1 MiB, so pass a path or an id instead")
+    return data
+
+
 def _encode(value: Any) -> str:
     text = dumps(value)
-    size = len(text) if text.isascii() else len(text.encode())
-    if size > MAX_BYTES:
-        raise ValueError(f"{size:,} bytes is over the limit of 1 MiB, so pass a path or an id instead")
+    size = len(_bounded(text) if text.isascii() else _bounded(text.encode()))
     if size > 2 * MAX_DEPTH and text.count("[") + text.count("{") > MAX_DEPTH:
         _check_depth(value)
     return text

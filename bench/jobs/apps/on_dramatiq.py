@@ -15,7 +15,7 @@ from dramatiq.brokers.redis import RedisBroker
 from dramatiq.results import Results
 from dramatiq.results.backends.redis import RedisBackend
 
-from bench.jobs.apps import WORKERS
+from bench.jobs.apps import NAP, THREADS, WORKERS
 
 _url = os.environ["BENCH_STORE"]
 _results = redis.Redis.from_url(_url.removesuffix("/0") + "/1")
@@ -24,6 +24,7 @@ broker.add_middleware(Results(backend=RedisBackend(client=_results), store_resul
 dramatiq.set_broker(broker)
 
 WORK = ["-m", "dramatiq", __name__, "--processes", WORKERS, "--threads", "1"]
+WORK_IN_THREADS = ["-m", "dramatiq", __name__, "--processes", "1", "--threads", THREADS]
 os.environ["dramatiq_queue_prefetch"] = "256"  # noqa: SIM112 - Dramatiq's spelling
 
 
@@ -37,12 +38,22 @@ def lag(sent: float) -> float:
     return time.monotonic() - sent
 
 
+@dramatiq.actor
+def wait() -> int:
+    time.sleep(NAP)
+    return 1
+
+
 def enqueue(number: int) -> object:
     return echo.send(number)
 
 
 def enqueue_bulk(count: int) -> object:
     return dramatiq.group(echo.message(number) for number in range(count)).run()
+
+
+def enqueue_waits(count: int) -> object:
+    return [wait.send() for _ in range(count)]
 
 
 def results_stored() -> int:

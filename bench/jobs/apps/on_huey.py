@@ -10,7 +10,7 @@ from typing import Any
 
 import huey  # type: ignore[import-untyped]
 
-from bench.jobs.apps import WORKERS
+from bench.jobs.apps import NAP, THREADS, WORKERS
 
 _url = os.environ["BENCH_STORE"]
 if _url.startswith("sqlite"):
@@ -18,9 +18,18 @@ if _url.startswith("sqlite"):
 else:
     queue = huey.RedisHuey(url=_url)
 
-WORK = ["-m", "huey.bin.huey_consumer", f"{__name__}.queue", "-q", "-k", "process", "-w", WORKERS]
-WORK += ["--no-periodic", "--delay", "0.01", "--max-delay", "0.01"]
+_CONSUMER = ["-m", "huey.bin.huey_consumer", f"{__name__}.queue", "-q", "--no-periodic"]
+_CONSUMER += ["--delay", "0.01", "--max-delay", "0.01"]
+WORK = [*_CONSUMER, "-k", "process", "-w", WORKERS]
+WORK_IN_THREADS = [*_CONSUMER, "-k", "thread", "-w", THREADS]
 
+
+def _wait() -> int:
+    time.sleep(NAP)
+    return 1
+
+
+wait: Any = queue.task(name="wait")(_wait)
 echo: Any = queue.task(name="echo")(lambda number: number)
 lag: Any = queue.task(name="lag")(lambda sent: time.monotonic() - sent)
 
@@ -31,6 +40,10 @@ def enqueue(number: int) -> object:
 
 def enqueue_bulk(count: int) -> object:
     return echo.map(range(count))
+
+
+def enqueue_waits(count: int) -> object:
+    return [wait() for _ in range(count)]
 
 
 def results_stored() -> int:

@@ -12,9 +12,10 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
+import hiredis
 import redis
 from redis import exceptions
 from redis.backoff import NoBackoff
@@ -46,11 +47,6 @@ class ScriptUnknown(StoreError):
     """The server has not seen the script since it started, and so did not run it."""
 
 
-class Idle(NamedTuple):
-    connection: Any
-    since: float
-
-
 class Client:
     def __init__(self, url: str, location: str) -> None:
         self._location = location
@@ -65,7 +61,7 @@ class Client:
         self.prefix = f"prefork:{{{options.pop('name', 'jobs')}}}:"
         self._kind = options.pop("connection_class", redis.Connection)
         self._options = options | {"protocol": 2, "decode_responses": True, "retry": Retry(NoBackoff(), 0)}
-        self._idle: list[Idle] = []
+        self._idle: list[tuple[Any, float]] = []  # each with when it was last used
         _clients.add(self)
 
     def evaluate(self, script: Script, *values: str) -> Any:
@@ -79,7 +75,7 @@ class Client:
         while True:
             try:
                 connection = self._take()
-                connection.send_command(*command)
+                connection.send_packed_command([hiredis.pack_command(command)], check_health=False)  # type: ignore[arg-type]
                 return self._receive(connection)
             except exceptions.NoScriptError:
                 raise ScriptUnknown from None
@@ -115,15 +111,15 @@ class Client:
     def close(self) -> None:
         with suppress(IndexError):
             while True:
-                self._idle.pop().connection.disconnect()
+                self._idle.pop()[0].disconnect()
 
     def _receive(self, connection: Any) -> Any:
         try:
             reply = connection.read_response()
         except redis.ResponseError:
-            self._idle.append(Idle(connection, time.monotonic()))
+            self._idle.append((connection, time.monotonic()))
             raise
-        self._idle.append(Idle(connection, time.monotonic()))
+        self._idle.append((connection, time.monotonic()))
         return reply
 
     def _take(self) -> Any:
@@ -132,8 +128,10 @@ class Client:
                 connection, since = self._idle.pop()
             except IndexError:
                 return self._connect_to_any()
+            if time.monotonic() - since < TRUSTED_FOR:
+                return connection
             with suppress(redis.RedisError):
-                if time.monotonic() - since < TRUSTED_FOR or not connection.can_read():
+                if not connection.can_read():
                     return connection
             connection.disconnect()
 

@@ -209,15 +209,10 @@ def _readable(descriptor: int) -> bool:
 
 def _flatten(order: Order, entries: Sequence[Entry], secrets: str) -> list[str]:
     """As add.lua takes them."""
-    times = (order.delay or None, order.run_at, order.expires_in, order.expires_at)
-    values = [
-        order.task,
-        order.policy,
-        str(order.priority),
-        *["" if each is None else repr(each) for each in times],
-    ]
-    arguments, uniques, keys, _ = zip(*entries, strict=True)
-    values += (order.enqueuer or "", secrets, *arguments)
+    task, policy, priority, delay, run_at, expires_in, expires_at, _, enqueuer = order
+    arguments, uniques, keys, _aliases = zip(*entries, strict=True)
+    values = [task, policy, str(priority), str(delay or ""), "" if run_at is None else str(run_at)]
+    values += (str(expires_in or ""), str(expires_at or ""), enqueuer or "", secrets, *arguments)
     if any(uniques) or any(keys):
         values += ["\n".join((entry.unique, *entry.aliases)) if entry.unique else "" for entry in entries]
         values += [key or "" for key in keys]

@@ -99,6 +99,7 @@ class Gate:
         try:
             db.set_busy_handler(self._keep_waiting)
             db.execute("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000")
+            db.pragma("temp_store", "memory")  # or a statement that changes many rows makes a file
             db.pragma("journal_size_limit", 64 << 20)
             found = self._format_of(db)
             if db.pragma("journal_mode") != "wal":  # Nor is a copy that VACUUM INTO made.

@@ -12,6 +12,19 @@ ALTER TABLE records ADD COLUMN awaits INTEGER NOT NULL DEFAULT 0;
 
 CREATE INDEX expiry ON records (expires_at) WHERE expires_at IS NOT NULL AND finished_at IS NULL AND token IS NULL;
 
+-- Nearly all moves are into these two states, in batches, and work.py counts those a batch at a time.
+DROP TRIGGER moved;
+CREATE TRIGGER moved AFTER UPDATE OF state ON records WHEN new.state != 'active' AND new.state != 'complete' BEGIN
+    UPDATE counts SET jobs = jobs - 1 WHERE state = old.state AND task = old.task;
+    INSERT INTO counts VALUES (new.state, new.task, 1) ON CONFLICT DO UPDATE SET jobs = jobs + 1;
+    INSERT INTO events
+    SELECT NULL,
+           iif(old.state = 'active' AND new.finished_at IS NULL AND new.attempts = old.attempts,
+               'retrying', new.state),
+           new.id, new.task
+    FROM listening;
+END;
+
 -- `tasks` has a name a line, and is NULL for a worker of format 1.
 CREATE TABLE leases (
     name TEXT PRIMARY KEY, origin TEXT NOT NULL, expires REAL NOT NULL, tasks TEXT

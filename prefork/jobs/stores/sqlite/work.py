@@ -2,12 +2,14 @@
 
 import heapq
 import math
+from collections import Counter, defaultdict
 from collections.abc import Generator, Sequence
 from typing import Any
 
+import msgspec
 from apsw import Connection
 
-from prefork.jobs.model import EVERY_TASK, Batch, Claim, Demand, Lease, Limit, Outcome, serial_of
+from prefork.jobs.model import EVERY_TASK, Batch, Claim, Demand, Lease, Limit, Outcome, State, serial_of
 from prefork.jobs.stores.base import BUCKET, CHUNK, EXPIRED, POLL
 from prefork.jobs.stores.sqlite import joins, limits
 
@@ -52,33 +54,55 @@ def settle(db: Connection, outcomes: Sequence[Outcome], now: float) -> bool:
     """Returns whether that made work for other workers."""
     news = False
     endings: dict[str, str] = {}
-    execute = db.cursor().execute
+    results: dict[str, dict[int, str | None]] = defaultdict(dict)  # by token and serial
     for job_id, token, state, result, error, traceback, delay, refund, key in outcomes:
-        claim = (serial_of(job_id), token)
-        run_at = now + delay if delay else None
+        serial = serial_of(job_id)
         if state == "complete":
-            execute(
-                "UPDATE records SET state = 'complete', token = NULL, finished_at = ?, progress = 100,"
-                f" error = NULL, traceback = NULL, result = ? WHERE {THE_CLAIM}",
-                (now, result, *claim),
-            )
-        elif refund:
-            execute(
+            results[token].setdefault(serial, result)
+            continue
+        run_at = now + delay if delay else None
+        if refund:
+            db.execute(
                 "UPDATE records SET state = ?, token = NULL, attempts = attempts - 1,"
                 f" run_at = coalesce(?, run_at), key = coalesce(?, key) WHERE {THE_CLAIM}",
-                (state, run_at, key, *claim),
+                (state, run_at, key, serial, token),
             )
         else:
-            execute(
+            db.execute(
                 "UPDATE records SET state = ?, token = NULL, finished_at = ?, run_at = coalesce(?, run_at),"
                 f" error = ?, traceback = ? WHERE {THE_CLAIM}",
-                (state, now if state == "failed" else None, run_at, error, traceback, *claim),
+                (state, now if state == "failed" else None, run_at, error, traceback, serial, token),
             )
-        if state not in ("complete", "failed"):
+        if state != "failed":
             news = True
         elif db.changes():
             endings[job_id] = state
+    for token, by_serial in results.items():
+        moved: list[Any] = db.execute(
+            "UPDATE records SET state = 'complete', token = NULL, finished_at = ?, progress = 100, error = NULL,"
+            " traceback = NULL, result = given.value FROM json_each(?) AS given"
+            " WHERE serial = CAST(given.key AS INTEGER) AND token = ? RETURNING id, task",
+            (now, _as_json(by_serial), token),
+        ).fetchall()
+        _record_moves(db, moved, "active", "complete")
+        endings |= {job_id: "complete" for job_id, _ in moved}
     return _conclude(db, endings, now) or news
+
+
+def _as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _record_moves(db: Connection, jobs: Sequence[tuple[str, str]], old: State, new: State) -> None:
+    """What the trigger `moved` does for other states, for a batch of ids and tasks."""
+    for task, count in Counter([task for _, task in jobs]).items():
+        db.execute(
+            "INSERT INTO counts VALUES (?1, ?3, -?4), (?2, ?3, ?4)"
+            " ON CONFLICT DO UPDATE SET jobs = jobs + excluded.jobs",
+            (old, new, task, count),
+        )
+    if db.execute("SELECT 1 FROM listening").get:
+        db.executemany("INSERT INTO events VALUES (NULL, ?, ?, ?)", [(new, *job) for job in jobs])
 
 
 def expire(db: Connection, now: float) -> bool:
@@ -140,6 +164,7 @@ class Turn:
         next_due = max(0.0, min(self._next_due(), self._next_start))
         if taken:
             self._activate(taken)
+            _record_moves(db, [(row[2], row[4]) for row in taken], "queued", "active")
             renew(db, demand.lease, now)
             self.news |= next_due < POLL  # This worker may be too busy to watch the time.
         return Batch([Claim._make(row[2:]) for row in taken], None if next_due == math.inf else next_due)
@@ -201,9 +226,8 @@ class Turn:
         self._next_start = min(self._next_start, seconds)
 
     def _activate(self, rows: Sequence[Any]) -> None:
-        claimant = (self._demand.token, self._demand.lease.worker, self._now)
-        self._db.executemany(
-            "UPDATE records SET state = 'active', attempts = attempts + 1, token = ?, worker = ?,"
-            " started_at = ?, progress = 0, message = NULL WHERE serial = ? AND token IS NULL",
-            [(*claimant, row[1]) for row in rows],
+        self._db.execute(
+            "UPDATE records SET state = 'active', attempts = attempts + 1, token = ?, worker = ?, started_at = ?,"
+            " progress = 0, message = NULL WHERE serial IN (SELECT value FROM json_each(?)) AND token IS NULL",
+            (self._demand.token, self._demand.lease.worker, self._now, _as_json([row[1] for row in rows])),
         )
