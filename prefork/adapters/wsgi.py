@@ -28,6 +28,8 @@ _PER_REQUEST = (
     "SERVER_NAME", "SERVER_PORT", "SERVER_PROTOCOL", "wsgi.input", "wsgi.url_scheme",
 )  # fmt: skip
 _PROTOCOLS = {"1.0": "HTTP/1.0", "1.1": "HTTP/1.1", "2": "HTTP/2"}
+# Iterators that run none of the app's code, so that nothing is held back by sending their pieces together.
+_IN_MEMORY = (type(iter([])), type(iter(())))
 _HIDDEN = ""  # the key for a header that the app must not see
 
 
@@ -79,10 +81,12 @@ class _WsgiResponder(Responder):
     def send(self, result: Iterable[bytes]) -> None:
         """Send what the app returned, and close it."""
         try:
-            if type(result) is list or type(result) is tuple:
-                self.write(b"".join(map(as_bytes, result)), last=True)
-            elif not (isinstance(result, FileWrapper) and self._send_file(result)):
-                self.write_all(result)
+            if isinstance(result, FileWrapper) and self._send_file(result):
+                return
+            if isinstance(pieces := iter(result), _IN_MEMORY):
+                self.write(b"".join(map(as_bytes, pieces)), last=True)
+            else:
+                self.write_all(pieces)
         finally:
             if close := getattr(result, "close", None):
                 close()

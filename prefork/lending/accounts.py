@@ -167,21 +167,27 @@ class Accounts:
             self._reactor.unwatch(account.line.fileno())
             return False
         fds = descriptors.unpack(ancillary) if ancillary else []
-        adoptions, lent = account.adoptions, self._lent
+        adoptions, lent, returned = account.adoptions, self._lent, []
         for operation, detail, ticket in messages.NOTICE.iter_unpack(self._buffer[:size]):
             if client := lent.pop(ticket, None):
-                if operation == messages.RELEASE:
+                if operation == messages.RETURN:
+                    returned.append(client)
+                elif operation == messages.RELEASE:
                     os.close(client.fd)
                 elif operation == messages.ABANDONED:
                     self._queue.note_abandoned(client)
                 else:
-                    self._parking.park(client, operation == messages.RETURN)
+                    self._parking.park(client, used=False)
             elif operation == messages.ADOPT:
                 account.adoptions += 1
                 if fds:
                     lent[ticket] = Client(fds.pop(0), detail)
             elif operation == messages.HOLD_ESCROW and fds:
                 account.escrows[detail] = descriptors.wrap(fds.pop(0))
+        if len(returned) > 1:
+            self._parking.park_all(returned)
+        elif returned:
+            self._parking.park(returned[0])
         if account.adoptions != adoptions:
             self._on_adopted()
         return True

@@ -16,7 +16,7 @@ from prefork.http.h1.writer import parting_words
 from prefork.lending import refusals, shortage, table
 from prefork.lending.accounts import Accounts
 from prefork.lending.parking import Client, Parking, hang_up
-from prefork.lending.ready_queue import LONGEST_NAP, MOST_OFFERS, ReadyQueue
+from prefork.lending.ready_queue import ReadyQueue
 from prefork.lending.reception import Reception
 from prefork.lending.refusals import Cause
 from prefork.log import logger
@@ -33,6 +33,7 @@ _LONG_KNOCK = (
     0.1  # Clients that wait in the kernel cannot be seen to leave, so they are not left there for long.
 )
 _WORTH_NAPPING = 400  # requests a second
+_LONGEST_NAP = 0.01
 _LONGEST_SILENCE = 128  # ticks between two bells for the same work
 _STRAINED, _AT_EASE = 0.7, 0.3  # shares of a core
 _MOST_STRAIN = 3
@@ -170,10 +171,8 @@ class Desk:
         queue, now = self.queue, monotonic()
         if now - self._reviewed >= _REVIEW:
             self._reviewed = now
-            queue.recount()
             settings = self._settings()
-            if queue.oldest(now) > refusals.LEAST_WAIT or (queue.waiting and queue.waiting[0].left):
-                queue.review(now, settings.max_queue, settings.queue_timeout or math.inf)
+            queue.review(now, settings.max_queue, settings.queue_timeout or math.inf)
         moving = queue.advance(now)
         self._roster.flags[BACKLOG] = backlog = bool(queue)
         self._roster.until[QUEUE_FIRST] = now + _REVIEW if queue.has_more else 0
@@ -189,18 +188,18 @@ class Desk:
             if not self.parking.expecting:
                 queue.end_if_empty()
         urgent = backlog or knocking is not None or (self._stopping and not queue.ended)
-        self._plan_tick(now, _TICK if urgent else max(delay, _TICK) if queue.lent else None)
+        self._plan_tick(_TICK if urgent else max(delay, _TICK) if queue.lent else None)
 
-    def _plan_tick(self, now: float, delay: float | None) -> None:
+    def _plan_tick(self, delay: float | None) -> None:
         queue = self.queue
         self._alert = delay == _TICK
         if delay is None:
             self._timer = None
             return self._reception.watch(self._wake)
-        if queue.waiting and queue.rate > _WORTH_NAPPING:
+        if queue.rate > _WORTH_NAPPING and (nap := min(queue.supply / 2, _LONGEST_NAP)) > _TICK / 2:
             # The workers have offers to last them, and what comes meanwhile must wait anyway. To wake for each
             # event would cost the master several times as much as to deal with them together.
-            time.sleep(min(max(queue.oldest(now) / 4, _TICK / 2), LONGEST_NAP, MOST_OFFERS / 2 / queue.rate))
+            time.sleep(nap)
             delay = 0
         self._timer = self._reactor.call_later(delay, self._tick)
 

@@ -1,6 +1,7 @@
 """The connections that the master watches: idle ones, and those that it has refused and is about to close."""
 
 import os
+import select
 import socket
 from collections import OrderedDict
 from collections.abc import Callable
@@ -54,6 +55,18 @@ class Parking:
         row[client.fd] = client
         client.since = monotonic()
         self._reactor.watch(client.fd, _ACTIVE, partial(self._on_event, row, client))
+
+    def park_all(self, clients: list[Client]) -> None:
+        """Some may have their next request already. One look at them all is cheaper than watching each."""
+        poller = select.poll()
+        for client in clients:
+            poller.register(client.fd, _ACTIVE)
+        events = dict(poller.poll(0))
+        for client in clients:
+            if events.get(client.fd) == READ:
+                self._on_request(client)
+            else:
+                self.park(client)
 
     def refuse(self, client: Client, words: bytes) -> None:
         """Say `words` and hang up, reading on for a while so that no reset overtakes them."""

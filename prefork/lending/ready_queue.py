@@ -18,9 +18,9 @@ from prefork.lending.parking import Client
 from prefork.lending.refusals import Cause
 from prefork.process import descriptors
 
-MOST_OFFERS = 128
-LONGEST_NAP = 0.005  # between the master's looks at a queue that is moving
-
+_MOST_OFFERS = 128
+_SUPPLY = 0.02  # the seconds of work that are kept on offer
+_SHORT_WAIT = 0.1  # A queue that is no slower than this needs no review.
 _FADING = 0.8
 
 
@@ -49,6 +49,11 @@ class ReadyQueue:
     def has_more(self) -> bool:
         """Further offers will follow as workers take those that have been made."""
         return bool(self.waiting and self._offers)
+
+    @property
+    def supply(self) -> float:
+        """The seconds for which the offers will last."""
+        return len(self._offers) / self.rate if self.rate > 1 else 0.0
 
     def oldest(self, now: float) -> float:
         """The longest that any client that is still there has waited."""
@@ -79,7 +84,7 @@ class ReadyQueue:
         self.rate = max(taken / max(now - self._measured_at, 0.001), self.rate * _FADING)
         self._measured_at = now
         in_order = self.overload.regime is Regime.IN_ORDER
-        self._room = min((self.lanes if in_order else 1) + int(2 * LONGEST_NAP * self.rate), MOST_OFFERS)
+        self._room = min((self.lanes if in_order else 1) + int(_SUPPLY * self.rate), _MOST_OFFERS)
         waiting = self.waiting
         while waiting and len(self._offers) < self._room:
             # A request that must be run although its client has left is no sign of patience.
@@ -116,6 +121,8 @@ class ReadyQueue:
     def review(self, now: float, max_queue: int, timeout: float) -> None:
         """Refuse whatever should wait no longer. Call `advance` afterwards."""
         self.recount()
+        if self.oldest(now) < min(_SHORT_WAIT, timeout) and not (self.overload.patience or (self.waiting and self.waiting[0].left)):
+            return
         offers = [each for each in self._offers if self.lent.get(each.ticket) is each]
         watched = [
             each

@@ -56,13 +56,13 @@ class TrustedProxies:
 
     def client(self, hops: bytes) -> str | None:
         """Each proxy appends its own client, so all before the last untrusted entry is that client's invention."""
-        client = None
-        for hop in reversed(hops.decode("latin-1").split(",")):
-            text = hop.strip(" \t")
-            if (packed := _pack(text)) is None:
+        client, rest = None, hops.decode("latin-1")
+        while rest:
+            rest, _, text = rest.rpartition(",")
+            if (packed := _pack(text := text.strip(" \t"))) is None:
                 break
             client = inet_ntop(AF_INET if len(packed) == 4 else AF_INET6, packed) if ":" in text else text
-            if not self._include(packed):
+            if not (rest and self._include(packed)):
                 break
         return client
 

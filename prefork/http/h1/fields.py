@@ -27,7 +27,7 @@ class FieldParser:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        parser = HttpResponseParser(SimpleNamespace(on_header=self._found.__setitem__))
+        parser = HttpResponseParser(SimpleNamespace(on_header=self._found.setdefault))
         parser.set_dangerous_leniencies(lenient_keep_alive=True)  # or it would stop at "Connection: close"
         self._feed = parser.feed_data
 
