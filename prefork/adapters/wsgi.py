@@ -29,7 +29,7 @@ _PER_REQUEST = (
 )  # fmt: skip
 _PROTOCOLS = {"1.0": "HTTP/1.0", "1.1": "HTTP/1.1", "2": "HTTP/2"}
 # Iterators that run none of the app's code, so that nothing is held back by sending their pieces together.
-_IN_MEMORY = (type(iter([])), type(iter(())))
+_IN_MEMORY: tuple[type, ...] = (type(iter([])), type(iter(())))
 _HIDDEN = ""  # the key for a header that the app must not see
 
 

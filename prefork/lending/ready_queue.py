@@ -121,7 +121,9 @@ class ReadyQueue:
     def review(self, now: float, max_queue: int, timeout: float) -> None:
         """Refuse whatever should wait no longer. Call `advance` afterwards."""
         self.recount()
-        if self.oldest(now) < min(_SHORT_WAIT, timeout) and not (self.overload.patience or (self.waiting and self.waiting[0].left)):
+        if self.oldest(now) < min(_SHORT_WAIT, timeout) and not (
+            self.overload.patience or (self.waiting and self.waiting[0].left)
+        ):
             return
         offers = [each for each in self._offers if self.lent.get(each.ticket) is each]
         watched = [
