@@ -1,9 +1,8 @@
-"""A mail queue: the master makes a job on a timer, and four workers take them: `python examples/mail.py`.
+"""A mail queue: a periodic job writes letters, and four workers send them: `python examples/mail.py`.
 
 Watch it at http://127.0.0.1:9000/, or with `prefork jobs stats`. No mail is really sent.
 """
 
-import itertools
 import os
 import random
 import time
@@ -17,7 +16,7 @@ STEPS = ["Rendering", "Connecting", "Sending", "Waiting for the receipt"]
 LETTERS = {"Welcome aboard": "normal", "Reset your password": "high", "This week's digest": "low"}
 
 
-@queue.task(attempts=3, backoff=Backoff.exponential(2), timeout=30)
+@queue.task(attempts=3, retry_on=ConnectionError, backoff=Backoff.exponential(2), timeout=30, rate="10/s")
 def send_mail(to: str, subject: str) -> str:
     job = current_job()
     for done, step in enumerate(STEPS):
@@ -31,19 +30,15 @@ def send_mail(to: str, subject: str) -> str:
     return "delivered"
 
 
-def main() -> None:
-    cluster = Cluster(jobs="mail:queue", workers=4, admin=os.environ.get("PREFORK_ADMIN", "127.0.0.1:9000"))
-    numbers = itertools.count(1)
-
-    def write_letter() -> None:
-        number = next(numbers)
-        to = f"user{number}@example.{'invalid' if number % 15 == 1 else 'com'}"
+@queue.task(every=2)
+def write_letters() -> None:
+    for domain in ("com", "org", "net", "edu", "invalid" if random.random() < 0.4 else "com"):
         subject, priority = random.choice(list(LETTERS.items()))
-        send_mail.options(priority=priority).enqueue(to, subject)
-
-    cluster.every(0.35, write_letter)
-    cluster.run()
+        send_mail.options(priority=priority).enqueue(
+            f"user{random.randrange(1000)}@example.{domain}", subject
+        )
 
 
 if __name__ == "__main__":
-    main()
+    admin = os.environ.get("PREFORK_ADMIN", "127.0.0.1:9000")
+    Cluster(jobs="mail:queue", workers=4, threads=2, admin=admin).run()

@@ -19,7 +19,7 @@ peers' settings are in bench/jobs/apps/.
 
 # Jobs to drain for each second of a turn: about as many as each manages in that time.
 PACE = {
-    "SQLite": {"prefork": 30_000, "huey": 4000},
+    "SQLite": {"prefork": 60_000, "huey": 4000},
     "Redis": {"prefork": 30_000, "huey": 3000, "Dramatiq": 2000, "Celery": 1000, "RQ": 300},
 }
 ENQUEUED = 2000

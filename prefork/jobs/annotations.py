@@ -23,7 +23,7 @@ _RICH = (UUID, date, time, timedelta, Decimal, enum.Enum, bytes, set, frozenset,
 
 
 class Converter:
-    """Both ways raise TypeError or ValueError."""
+    """Both ways may run the app's validators, and so raise anything."""
 
     def __init__(self, dump: Callable[[Any], Any], load: Callable[[Any], Any]) -> None:
         self._dump = dump
@@ -72,7 +72,7 @@ def converters(function: Callable[..., Any]) -> dict[str, Converter]:
             )[name]
             if converter := _converter(hint):
                 found[name] = converter
-        except (NameError, AttributeError, SyntaxError, TypeError):
+        except Exception:
             continue  # Then only plain values will do, and any other is refused by name.
     return found
 

@@ -62,7 +62,7 @@ class Definition:
         defaults = {}
         for name, parameter in self._parameters.items():
             if (value := parameter.default) is not parameter.empty:
-                with suppress(TypeError, ValueError):  # No call can spell such a default.
+                with suppress(Exception):  # No call can spell such a default.
                     converter = self._converters.get(name)
                     defaults[name] = canonical(
                         converter.dump(value) if converter and value is not None else value
@@ -112,14 +112,14 @@ class Definition:
 
             try:
                 return converter.dump(value)
-            except (TypeError, ValueError, RecursionError) as error:
+            except Exception as error:
                 if not is_plain(value):
                     raise InvalidJob(f"The task's result does not fit its annotation: {error}.") from None
         return value
 
     def load_result(self, plain: Any) -> Any:
         if converter := self._converters.get("return"):
-            with suppress(TypeError, ValueError):
+            with suppress(Exception):
                 return converter.load(plain)
         return plain
 
@@ -129,7 +129,7 @@ class Definition:
                 return value
             try:
                 return getattr(self._converters[name], way)(value)
-            except (TypeError, ValueError, RecursionError) as error:
+            except Exception as error:
                 raise InvalidJob(
                     f"Argument '{name}' of {self.name} does not fit its annotation: {error}."
                 ) from None

@@ -34,7 +34,7 @@ logger = logging.getLogger("prefork.jobs")
 QUICK = 0.001
 BATCH_TIME = 0.004
 BATCH_DEADLINE = 0.02
-MAX_BATCH = 128
+MAX_BATCH = 256
 
 
 class Observer(Protocol):

@@ -95,6 +95,9 @@ class Liaison:
         supervisor.on("exit", self._on_exit)
         supervisor.on("op:job-terms", self._on_terms)
         supervisor.on("op:job-kill", self._on_kill)
+        supervisor.on(
+            "op:job-tainted", lambda child, _: supervisor.policy.evict(child.record, monotonic(), "timeout")
+        )
         supervisor.on("op:job-buried", self._on_buried)
         supervisor.on("op:job-counts", lambda _keeper, message: view.job_counts.update(message["counts"]))
         supervisor.on("stopped", lambda: close_all(ward.journal for ward in self._wards.values()))

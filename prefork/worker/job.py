@@ -30,6 +30,8 @@ logger = logging.getLogger("prefork.jobs")
 
 def load(spec: str) -> Queue:
     """The queue, with the tasks of the Django project if there is one. Its own module may be what names that."""
+    if spec.startswith("prefork.jobs.django:") and not os.environ.get("DJANGO_SETTINGS_MODULE"):
+        raise PreforkError(f"{spec} gets its tasks from a Django project. Set DJANGO_SETTINGS_MODULE.")
     _set_up_django()
     queue = loading.load(spec)
     if not isinstance(queue, Queue):
@@ -51,6 +53,7 @@ class Reporter:
     """Tells the scoreboard, the task board and the log what the runner does, from any thread."""
 
     def __init__(self, runtime: Runtime, board: TaskBoard) -> None:
+        self.tainted = False  # The worker must take no more jobs.
         self._runtime = runtime
         self._page = runtime.board.lanes[0]
         self._board = board
@@ -77,17 +80,22 @@ class Reporter:
 
     def stopped(self, claim: Claim) -> None:
         """Nothing tells a job's processes from its neighbours' or the app's, but all end with the worker."""
-        if _has_offspring():
+        if not self.tainted and _has_offspring():
             logger.info(
                 "Job %s (%s) may have left processes behind. Replacing its worker.", claim.id, claim.task
             )
-            self._runtime.leave(0)
+            self._runtime.send({"op": "job-tainted"})
+            self.tainted = True
 
 
 def _has_offspring() -> bool:
     import psutil
 
-    for pid in psutil.pids():
+    try:
+        pids = psutil.pids()
+    except OSError:
+        return True
+    for pid in pids:
         with suppress(OSError):
             if pid != os.getpid() and pid and os.getpgid(pid) == os.getpid():
                 return True
@@ -124,7 +132,7 @@ def run(runtime: Runtime) -> None:
         runtime.catch_term()
         runtime.ready(reactor)
         reactor.run()
-        runner.run(until=lambda: runtime.draining or bool(runtime.exit_code))
+        runner.run(until=lambda: runtime.draining or reporter.tainted or bool(runtime.exit_code))
         for hook in reversed(queue.hooks.stop):
             try:
                 runner.call(hook)

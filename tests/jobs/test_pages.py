@@ -8,8 +8,8 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from prefork.jobs import Queue
-from tests.jobs.support import Admin, on_sqlite
+from prefork.jobs import Queue, rules
+from tests.jobs.support import Admin, Hand, on_sqlite
 from tests.support import GUARD, need, until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -78,6 +78,8 @@ def test_the_mail_example_fills_the_dashboard(launch, page):
 def test_the_dashboard_shows_job_data_as_text_and_acts_on_jobs(queue, work, page):
     admin = Admin(work("--admin", "127.0.0.1:0", PREFORK_ADMIN_TOKEN="sesame"))
     broken, unknown = queue.enqueue("broken", MARKUP), queue.enqueue(MARKUP)
+    hand = Hand(queue)
+    hand.settle(rules.failed(hand.claim(tasks=[MARKUP])[0], "Boom"))
     running = queue.enqueue("gated", "never")
     page.goto(admin.url.replace("//", "//anyone:sesame@"))
     rows = page.locator("#jobs tr")

@@ -94,7 +94,7 @@ class RedisStore:
             return
         # Redis looks at time-outs only ten times a second, so a short wait is ended by a bell of its own.
         own = f"{self._prefix}bell:{os.urandom(8).hex()}"
-        deadline = time.monotonic() + min(timeout, 2 * POLL)
+        deadline = time.monotonic() + (timeout if timeout < POLL else 2 * POLL)
         with self._client.asking("BZPOPMIN", f"{self._prefix}bell:{self._crew}", own, POLL) as has_answered:
             while not has_answered(min(_GLANCE, max(0.0, deadline - time.monotonic()))):
                 if time.monotonic() >= deadline:
