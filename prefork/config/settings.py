@@ -96,6 +96,11 @@ class Settings:
         fixed=True)
     certfile: str | None = _setting(None, v.text, "FILE", "Serve TLS with this PEM certificate chain.", HTTP)
     keyfile: str | None = _setting(None, v.text, "FILE", "Its private key, if that is in a file of its own.", HTTP)
+    h2c: bool = _setting(
+        "off", v.switch, "", "Also speak HTTP/2 without TLS, to clients that begin with it.", HTTP, fixed=True)
+    proxy_protocol: bool = _setting(
+        "off", v.switch, "", "Take the client's address from a PROXY header, if a --trusted-proxy sends one.",
+        HTTP, fixed=True)
     trusted_proxy: tuple[str, ...] = _setting(
         "127.0.0.0/8,::1,unix", v.network, "CIDR",
         "Believe X-Forwarded-For and X-Forwarded-Proto from here: a network, unix, * or none. "

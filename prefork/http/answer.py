@@ -161,6 +161,15 @@ def notice(status: int, detail: str = "", *headers: tuple[Text, Text]) -> tuple[
     return Answer(status, (PLAIN_TEXT, *headers)), text.encode()
 
 
+def left_after(left: int, size: int, last: bool) -> int:
+    """What remains of a body of known length after the next `size` bytes. Raises BadResponse."""
+    if size > left:
+        raise BadResponse("The body is longer than its Content-Length.")
+    if last and size < left:
+        raise BadResponse(f"The body ended {left - size} bytes short of its Content-Length.")
+    return left - size
+
+
 def http_date(seconds: int) -> bytes:
     """As RFC 9110, 5.6.7 spells it. `strftime` would follow the app's locale."""
     year, month, day, hour, minute, second, weekday, *_ = gmtime(seconds)

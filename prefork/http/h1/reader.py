@@ -13,10 +13,10 @@ from prefork.http.head import TOKEN, Head, layouts
 MAX_HEAD = 65536
 
 # A path, a query and a fragment, which no client should send and which is dropped.
-_TARGET = rb'([!"$->@-~\x80-\xff]*)(?:\?([!"$-~\x80-\xff]*))?(?:#[!-~\x80-\xff]*)?'
-_REQUEST_LINE = re.compile(rb"((%b) (%b) HTTP/(\d\.\d))\r\n" % (TOKEN, _TARGET)).match
+TARGET = rb'([!"$->@-~\x80-\xff]*)(?:\?([!"$-~\x80-\xff]*))?(?:#[!-~\x80-\xff]*)?'
+_REQUEST_LINE = re.compile(rb"((%b) (%b) HTTP/(\d\.\d))\r\n" % (TOKEN, TARGET)).match
 _FULL_URL = re.compile(rb"(?i:https?)://([^/]+)(.*)").fullmatch
-_IS_HOST = re.compile(rb"(?:[A-Za-z0-9._~!$&'()*+,;=%-]*|\[[\w:.%]+\])(?::[0-9]*)?").fullmatch
+IS_HOST = re.compile(rb"(?:[A-Za-z0-9._~!$&'()*+,;=%-]*|\[[\w:.%]+\])(?::[0-9]*)?").fullmatch
 _BLANK_LINES = re.compile(rb"[\r\n]+").match
 _NONSENSE = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1f\x7f]|\r[^\n]|(?<!\r)\n").search
 _VERSIONS = {b"1.1": "1.1", b"1.0": "1.0"}
@@ -68,7 +68,7 @@ class RequestReader:
         places = layout.places
         if not path or path[0] != _SLASH or method == b"CONNECT":
             _read_other_target(head)
-        elif b"host" not in places or not _IS_HOST(values[places[b"host"]]):
+        elif b"host" not in places or not IS_HOST(values[places[b"host"]]):
             _check_host(head)
         self.keep_alive = keeps_alive(head, head.version) if b"connection" in places else version == b"1.1"
         if b"content-length" in places or b"transfer-encoding" in places or b"expect" in places:
@@ -125,10 +125,7 @@ class RequestReader:
 
     def _prepare_for_body(self, head: Head) -> None:
         head.length = length = body_length(head)
-        expectation = head.get(b"expect")
-        if expectation is not None and expectation.lower() != b"100-continue":
-            raise BadMessage(417, "The only expectation understood is 100-continue.")
-        self.expects_continue = expectation is not None and head.version == "1.1"
+        self.expects_continue = expects_continue(head) and head.version == "1.1"
         if length is None:
             if head.version == "1.0":
                 raise BadMessage(400, "HTTP/1.0 has no chunked bodies.")
@@ -138,6 +135,14 @@ class RequestReader:
         else:
             self._left = length
         self.in_body = length != 0
+
+
+def expects_continue(head: Head) -> bool:
+    """Raises BadMessage if it expects anything else."""
+    expectation = head.get(b"expect")
+    if expectation is not None and expectation.lower() != b"100-continue":
+        raise BadMessage(417, "The only expectation understood is 100-continue.")
+    return expectation is not None
 
 
 def _bad_request_line(data: bytes | bytearray) -> BadMessage:
@@ -153,7 +158,7 @@ def _check_host(head: Head) -> None:
             raise BadMessage(400, "There is no Host header.")
     elif b"host" in head.layout.repeats:
         raise BadMessage(400, "There is more than one Host header.")
-    elif not _IS_HOST(host):
+    elif not IS_HOST(host):
         raise BadMessage(400, "The Host header is not a host name.")
 
 

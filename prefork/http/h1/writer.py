@@ -4,8 +4,7 @@ So whatever an app does, the client gets the response that was meant or sees the
 header, and never a body that runs into the next response.
 """
 
-from prefork.http.answer import BODYLESS, Answer, Text, date_line, notice
-from prefork.http.errors import BadResponse
+from prefork.http.answer import BODYLESS, Answer, Text, date_line, left_after, notice
 from prefork.http.head import Head
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
@@ -73,11 +72,7 @@ class ResponseWriter:
             if last:
                 after += b"0\r\n\r\n"
         elif self._left is not None:
-            if size > self._left:
-                raise BadResponse("The body is longer than its Content-Length.")
-            if last and size < self._left:
-                raise BadResponse(f"The body ended {self._left - size} bytes short of its Content-Length.")
-            self._left -= size
+            self._left = left_after(self._left, size, last)
         self.opening = b""
         return before, after
 
