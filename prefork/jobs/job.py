@@ -13,7 +13,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from prefork.jobs.errors import InvalidJob, JobCancelled, JobFailed, JobNotFound, StoreError, WaitTimeout
-from prefork.jobs.model import FINISHED, STATES, Action, Record, Seen, State, serial_of
+from prefork.jobs.model import FINISHED, STATES, Action, LogRun, Record, Seen, State, serial_of
 from prefork.jobs.reports import MAX_LINES
 from prefork.jobs.rules import Seconds, decode_policy, seconds
 from prefork.jobs.stores.base import Store
@@ -124,6 +124,10 @@ class Job(Generic[R]):
         """Log lines of all attempts, leaving out the first `offset`."""
         offset, limit = (min(max(0, n), MAX_LINES + 1) for n in (offset, limit))
         return self._store.log(self.id, offset, limit) if limit else []
+
+    def log_runs(self) -> list[LogRun]:
+        """Where in the log each run that wrote to it begins."""
+        return self._store.log_runs(self.id)
 
     def refresh(self) -> "Job[R]":
         if not self._reload():

@@ -234,6 +234,14 @@ class Timer(NamedTuple):
     last_job: str | None
 
 
+class LogRun(NamedTuple):
+    """Where one run's lines begin in a job's log. A retry by hand counts its attempts from 1 again."""
+
+    line: int
+    attempt: int
+    started_at: float
+
+
 class Event(NamedTuple):
     """`name` is the state that the job entered, or "retrying", "progress" or "removed"."""
 

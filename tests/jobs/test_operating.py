@@ -55,3 +55,16 @@ def test_a_delayed_or_paused_job_says_so(queue, mail):
     now, later = mail.enqueue(), mail.options(delay=60).enqueue()
     queue.pause("mail")
     assert [each.reason for each in queue.waiting_for(now, later).values()] == ["pause", "time"]
+
+
+def test_a_log_is_divided_into_the_runs_that_wrote_it(queue, mail, hand):
+    job = mail.options(attempts=3, backoff=0).enqueue()
+    for lines in ("ab", "", "c", "de"):
+        job.retry()
+        claim = hand.one()
+        for line in lines:
+            queue.store.append_log(claim, line, 10)
+        hand.settle(rules.failed(claim, "Boom"))
+    assert [run[:2] for run in job.log_runs()] == [(0, 1), (2, 3), (3, 1)]
+    assert job.log_runs()[-1].started_at == job.refresh().started_at
+    assert job.remove() and job.log_runs() == []

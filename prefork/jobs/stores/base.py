@@ -18,6 +18,7 @@ from prefork.jobs.model import (
     Filter,
     Lease,
     Limit,
+    LogRun,
     Order,
     Outcome,
     Record,
@@ -140,6 +141,8 @@ class Store(Protocol):
         """Matches, newest first, from a bounded stretch of ids; and where to go on, unless at the end."""
 
     def log(self, job_id: str, offset: int, most: int) -> list[str]: ...
+
+    def log_runs(self, job_id: str) -> list[LogRun]: ...
 
     def counts(self) -> list[tuple[str, State, int]]:
         """(task, state, count) wherever the count is above 0, in time that does not grow with it."""

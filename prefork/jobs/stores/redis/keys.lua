@@ -3,7 +3,7 @@
 --   orders        hash    id -> what was enqueued: task, priority, policy and arguments, a line each
 --   job:ID        hash    the other fields of a Record, `task` and `priority` again, and `token` while it is
 --                         active. A job that has only ever been queued, with no options, has none.
---   log:ID        list
+--   log:ID        list    lines;  runs:ID: list of a LogRun, as JSON, for each run that wrote any
 --   state:STATE   zset    ids, all at score 0 and so in order of arrival
 --   line:TASK     zset    queued ids by priority, then in order of arrival. Of the jobs that have a key, only
 --                         the first of each is here, and only while its gate is not shut.

@@ -9,7 +9,7 @@ local actions = {}
 function actions.cancel(job) abort(job, 'cancelled') end
 
 function actions.remove(job)
-  call('DEL', JOB .. job.id, prefix .. 'log:' .. job.id)
+  call('DEL', JOB .. job.id, prefix .. 'log:' .. job.id, prefix .. 'runs:' .. job.id)
   call('HDEL', ORDERS, job.id)
   finish(job, 'removed')
 end

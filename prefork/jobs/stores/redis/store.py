@@ -20,6 +20,7 @@ from prefork.jobs.model import (
     Filter,
     Lease,
     Limit,
+    LogRun,
     Order,
     Outcome,
     Placement,
@@ -178,6 +179,10 @@ class RedisStore:
 
     def log(self, job_id: str, offset: int, most: int) -> list[str]:
         return list(self._client.call("LRANGE", f"{self._prefix}log:{job_id}", offset, offset + most - 1))
+
+    def log_runs(self, job_id: str) -> list[LogRun]:
+        rows = self._client.call("LRANGE", f"{self._prefix}runs:{job_id}", 0, -1)
+        return [LogRun(*json.loads(row)) for row in rows]
 
     def counts(self) -> list[tuple[str, State, int]]:
         return [(task, state, count) for task, state, count in self._run("counts")]

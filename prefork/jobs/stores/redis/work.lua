@@ -218,8 +218,14 @@ end
 
 function op.append_log(id, token, line, most)
   local log = prefix .. 'log:' .. id
-  if call('HGET', JOB .. id, 'token') ~= token or call('LLEN', log) >= most then return most end
-  return call('RPUSH', log, line)
+  local holder, logger, attempt, started_at = unpack(call('HMGET', JOB .. id, 'token', 'logger', 'attempts', 'started_at'))
+  if holder ~= token or call('LLEN', log) >= most then return most end
+  local lines = call('RPUSH', log, line)
+  if logger ~= token then
+    call('HSET', JOB .. id, 'logger', token)
+    call('RPUSH', prefix .. 'runs:' .. id, string.format('[%d,%s,%s]', lines - 1, attempt, started_at))
+  end
+  return lines
 end
 
 function op.held(worker)

@@ -10,6 +10,10 @@ ALTER TABLE records ADD COLUMN expires_at REAL;
 ALTER TABLE records ADD COLUMN retried_at REAL;
 ALTER TABLE records ADD COLUMN awaits INTEGER NOT NULL DEFAULT 0;
 
+-- Of the run that wrote the line.
+ALTER TABLE logs ADD COLUMN run_attempt INTEGER;
+ALTER TABLE logs ADD COLUMN run_started_at REAL;
+
 CREATE INDEX expiry ON records (expires_at) WHERE expires_at IS NOT NULL AND finished_at IS NULL AND token IS NULL;
 
 -- Nearly all moves are into these two states, in batches, and work.py counts those a batch at a time.

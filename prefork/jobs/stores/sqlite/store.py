@@ -25,6 +25,7 @@ from prefork.jobs.model import (
     Filter,
     Lease,
     Limit,
+    LogRun,
     Order,
     Outcome,
     Placement,
@@ -109,7 +110,10 @@ class SqliteStore:
             lines: int = db.execute("SELECT max(number) + 1 FROM logs WHERE serial = ?", (serial,)).get or 0
             if lines >= most or not work.holds(db, claim):
                 return most
-            db.execute("INSERT INTO logs VALUES (?, ?, ?)", (serial, lines, line))
+            db.execute(
+                "INSERT INTO logs SELECT serial, ?, ?, attempts, started_at FROM records WHERE serial = ?",
+                (lines, line, serial),
+            )
             return lines + 1
 
     def renew(self, leases: Sequence[Lease]) -> None:
@@ -271,6 +275,14 @@ class SqliteStore:
             most,
         )
         return [line for (line,) in rows]
+
+    def log_runs(self, job_id: str) -> list[LogRun]:
+        rows = self._rows(
+            "SELECT min(number), run_attempt, run_started_at FROM logs"
+            " WHERE serial = ? AND run_attempt IS NOT NULL GROUP BY run_started_at ORDER BY 1",
+            serial_of(job_id),
+        )
+        return [LogRun(*row) for row in rows]
 
     def counts(self) -> list[tuple[str, State, int]]:
         return self._rows("SELECT task, state, jobs FROM counts WHERE jobs > 0")
