@@ -10,6 +10,7 @@ from prefork.net.space import Holding, Space, SpillFile
 from prefork.server.request import Exchange, Request
 
 _IN_MEMORY = 4 << 20
+_SMALL = 4096
 _LONGEST_WAIT = 10.0  # for room on disk
 
 
@@ -41,7 +42,8 @@ class Spool(Exchange):
         self._space = space
         self._app = app
         self._holding = Holding(space, lambda: self._refuse("others needed its share of --max-spill"))
-        self._memory = io.BytesIO()  # what follows the part that is on disk
+        self._pieces: list[bytes | bytearray] = []  # what follows the part that is on disk
+        self._in_memory = 0
         self._spill: SpillFile | None = None
         self._whole = False
         self._waiting_since: float | None = None
@@ -49,7 +51,15 @@ class Spool(Exchange):
         self.on_body(request.body, True)
 
     def on_body(self, piece: bytes, more: bool) -> None:
-        self._holding.count(memory=self._memory.write(piece))
+        # Pieces are joined once, at the end. Only small ones, which would cost more apart, are gathered now.
+        if len(piece) >= _SMALL:
+            self._pieces.append(piece)
+        elif self._pieces and isinstance(self._pieces[-1], bytearray):
+            self._pieces[-1] += piece
+        else:
+            self._pieces.append(bytearray(piece))
+        self._in_memory += len(piece)
+        self._holding.count(memory=len(piece))
         self._holding.moved += len(piece)
         self._whole = not more
         self._go_on()
@@ -69,7 +79,7 @@ class Spool(Exchange):
             self._spill.close()
 
     def _go_on(self) -> None:
-        request, size = self._request, self._memory.tell()
+        request, size = self._request, self._in_memory
         if size and (self._spill or (not self._whole and (size > _IN_MEMORY or self._space.tight))):
             if max(self._holding.size, request.head.length or 0) > self._space.max_spill:
                 return self._refuse(f"it is larger than --max-spill, {self._space.max_spill} bytes")
@@ -91,7 +101,7 @@ class Spool(Exchange):
             self._app(request, SpilledBody(self._spill) if self._spill else self._take_memory())
 
     def _take_memory(self) -> bytes:
-        data, self._memory = self._memory.getvalue(), io.BytesIO()
+        data, self._pieces, self._in_memory = b"".join(self._pieces), [], 0
         self._holding.count(memory=-len(data))
         return data
 

@@ -2,6 +2,7 @@
 
 import select
 import socket
+import struct
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -9,6 +10,14 @@ from prefork import private
 from prefork.process.listeners import Listener
 from prefork.process.poller import READ
 from prefork.process.reactor import Reactor
+
+_FEW = 128
+_LISTENER_INFO = struct.Struct("24xI")  # For a listener, tcpi_unacked is the length of its queue.
+
+
+def _count_waiting(sock: socket.socket) -> int:
+    info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LISTENER_INFO.size)
+    return int(_LISTENER_INFO.unpack(info)[0])
 
 
 class Reception:
@@ -41,6 +50,13 @@ class Reception:
         if self.knocking_since is None:
             self.knocking_since = now
         return now - self.knocking_since
+
+    def is_long(self) -> bool:
+        """Whether many are waiting to be accepted; or may be, where the kernel does not say."""
+        try:
+            return sum(_count_waiting(each.sock) for each in self._listeners) > _FEW
+        except (OSError, AttributeError):
+            return True
 
     def accept(self, most: int) -> None:
         for index, listener in enumerate(self._listeners):

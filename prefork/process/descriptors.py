@@ -41,7 +41,10 @@ def unpack(ancillary: Iterable[tuple[int, int, bytes]]) -> list[int]:
 def discard_one(sock: socket.socket) -> None:
     """Take a one-byte message, if there is one, and close the descriptor that came with it."""
     try:
-        close_all(unpack(sock.recvmsg(1, ROOM_FOR_ONE, RECEIVE_FLAGS)[1]))
+        if sys.platform == "linux":
+            sock.recv(1)  # With no room for the descriptor, Linux closes it. macOS would leak it.
+        else:
+            close_all(unpack(sock.recvmsg(1, ROOM_FOR_ONE, RECEIVE_FLAGS)[1]))
     except BlockingIOError:
         pass
 

@@ -6,6 +6,7 @@ from prefork.http.errors import BadMessage
 
 _SIZE_LINE = re.compile(rb"([0-9A-Fa-f]{1,16})(?:[ \t]*;[\t -~\x80-\xff]*)?\r\n").fullmatch
 _PLAIN_SIZE = re.compile(rb"([0-9A-Fa-f]{1,16})\r\n").match
+_NEXT_SIZE = re.compile(rb"\r\n([0-9A-Fa-f]{1,16})\r\n").match
 _TRAILER = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+:[\t -~\x80-\xff]*\r\n").fullmatch
 _MAX_LINE = 8192
 _MAX_OVERHEAD = 65536  # extensions and trailers, in all; both are dropped
@@ -55,16 +56,17 @@ class ChunkedDecoder:
     def _take_plain_chunks(self, data: bytes, at: int, pieces: list[bytes]) -> int:
         """A short cut over chunks that are whole and have no extension. Returns where it stopped."""
         room = self._max_body - self._total if self._max_body else len(data)
-        taken = 0
-        while line := _PLAIN_SIZE(data, at):
-            start, size = line.end(), int(line[1], 16)
+        keep, began = pieces.append, at
+        line = _PLAIN_SIZE(data, at)
+        while line and 0 < (size := int(line[1], 16)) and at - began + size <= room:
+            start = line.end()
             end = start + size
-            if not size or taken + size > room or data[end : end + 2] != b"\r\n":
+            # One match checks the end of this chunk and reads the size of the next, if that is there.
+            if not ((line := _NEXT_SIZE(data, end)) or data[end : end + 2] == b"\r\n"):
                 break
-            pieces.append(data[start:end])
-            taken += size
+            keep(data[start:end])
+            self._total += size
             at = end + 2
-        self._total += taken
         return at
 
     def _take_line(self, line: bytes) -> None:
