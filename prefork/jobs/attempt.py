@@ -5,22 +5,24 @@ from the interpreter on any other, where it arrives only once the thread is back
 happens once, and only inside the task's own call.
 """
 
+import logging
 import os
-import sys
 import threading
 from collections.abc import Callable, Coroutine
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from prefork import log, private
 from prefork.jobs.errors import JobStopped
 from prefork.jobs.model import Claim
+from prefork.process.interrupts import raise_in
 
 if TYPE_CHECKING:
     import asyncio
 
 _OUR_CODE = os.path.dirname(__file__) + os.sep
 # These take locks and begin transactions, which an exception from nowhere could leave open.
-_DELICATE = (_OUR_CODE + "stores", _OUR_CODE + "reports.py")
+_DELICATE = (_OUR_CODE + "stores", _OUR_CODE + "reports.py", *logging.__path__, *log.__path__)
 _stopping = threading.RLock()
 
 
@@ -69,14 +71,9 @@ class Attempt:
                 if not _is_delicate(frame):
                     self._struck = True
                     raise JobStopped
-            elif thread and not _is_delicate(sys._current_frames().get(thread)):
-                import ctypes
-
-                if self._thread:
-                    self._struck = True
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                        ctypes.c_ulong(thread), ctypes.py_object(JobStopped)
-                    )
+            elif thread and not _is_delicate(private.frame_of(thread)) and self._thread:
+                self._struck = True
+                raise_in(thread, JobStopped)
 
 
 def _take_delivery() -> None:

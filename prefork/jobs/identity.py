@@ -52,9 +52,9 @@ class Outline(NamedTuple):
     def unique_keys(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
         """The call's key; then those that it would have got before the outline was in the store."""
         spelled, extra = self._named(args, kwargs), list(args[len(self.names) :])
-        named = {
-            name: value for name, value in spelled.items() if canonical(value) != self.defaults.get(name)
-        }
+        # Before extra positional arguments a default stays, or they could be taken for the named ones.
+        defaults = {name: text for name, text in self.defaults.items() if not (extra and name in self.names)}
+        named = {name: value for name, value in spelled.items() if canonical(value) != defaults.get(name)}
         complete = {name: json.loads(text) for name, text in self.defaults.items()} | named
         forms: list[object] = [[named, extra], [spelled, extra], [complete, extra], [kwargs, args]]
         for values in (named, complete):

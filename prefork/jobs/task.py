@@ -3,7 +3,6 @@
 Everything that can be checked is checked here, in the producer, before anything is stored.
 """
 
-import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack
@@ -43,7 +42,9 @@ class Options(TypedDict, total=False):
 class Task(Generic[P, R]):
     """Made by `Queue.task`. Calling it runs the function here and now."""
 
-    def __init__(self, queue: "Queue", name: str, definition: Definition | None) -> None:
+    def __init__(
+        self, queue: "Queue", name: str, definition: Definition | None, options: Options | None = None
+    ) -> None:
         if not is_label(name) or name == EVERY_TASK:
             raise InvalidJob(
                 f"A task's name must be printable text of up to {MAX_NAME} characters, not {name!r}."
@@ -52,8 +53,8 @@ class Task(Generic[P, R]):
         self.name = name
         self.function: Callable[P, Any] | None = definition.function if definition else None
         self._definition = definition
-        self._options: Options = {}
-        self._order = _order(name, {})
+        self._options: Options = options or {}
+        self._order = _order(name, self._options)
         self.__doc__ = self.function.__doc__
 
     def __repr__(self) -> str:
@@ -74,14 +75,11 @@ class Task(Generic[P, R]):
             )
         if "after" in options:
             options["after"] = _ids(options["after"])
-        task = copy.copy(self)
-        task._options = self._options.copy()
+        kept = self._options.copy()
         if "delay" in options or "run_at" in options:
-            task._options.pop("delay", None)
-            task._options.pop("run_at", None)
-        task._options |= options
-        task._order = _order(self.name, task._options)
-        return task
+            kept.pop("delay", None)
+            kept.pop("run_at", None)
+        return type(self)(self.queue, self.name, self._definition, kept | options)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Store a job. Once this returns, it will be run at least once."""

@@ -6,6 +6,7 @@ used again only once its outcome is stored.
 """
 
 import asyncio
+import ctypes  # noqa: F401 - or `raise_in` would import it in a signal handler, while the job runs on
 import os
 import threading
 import time

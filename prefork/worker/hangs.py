@@ -22,6 +22,7 @@ from types import FrameType, TracebackType
 from prefork import private
 from prefork.log import logger
 from prefork.process import exits, system
+from prefork.process.interrupts import raise_in
 from prefork.process.scoreboard import AWAITS, PULSE, STUCK_SINCE, THREAD, LanePage, Scoreboard
 
 _WAKE_AFTER = 0.5
@@ -82,7 +83,7 @@ class Hangs:
         position = (id(frame), frame.f_lasti)
         if not (earlier := self._interruptions.get(thread)):
             self._interruptions[thread] = _Interruption(monotonic(), position)
-            return _raise_in(thread, first)
+            return raise_in(thread, first)
         if earlier.insisted or _is_about_timeout(private.exception_of(thread)):
             return
         waited = monotonic() - earlier.began
@@ -92,18 +93,9 @@ class Hangs:
             if asleep:
                 _report(_at(frame))
             exits.flush_streams()
-            _raise_in(thread, RequestTimeout)
+            raise_in(thread, RequestTimeout)
         elif waited >= _WAKE_AFTER and asleep:
             _shut_sockets_of(frame)
-
-
-def _raise_in(thread: int, kind: type[BaseException]) -> None:
-    """Another thread gets it when it next runs Python code."""
-    if thread == threading.get_ident():
-        raise kind
-    import ctypes
-
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(kind))
 
 
 def _is_about_timeout(error: BaseException | None) -> bool:

@@ -265,3 +265,8 @@ def test_around_hooks_nest_see_the_error_and_share_the_jobs_context(inline):
 
     assert work.enqueue().state == "failed"
     assert seen == ["work", "inner", "outer saw it"]
+
+
+def test_extra_positional_arguments_are_not_taken_for_named_ones(tmp_path):
+    add = Queue(f"sqlite:///{tmp_path}/jobs.db").task(name="add", unique=True)(lambda first=0, *more: None)
+    assert len({add.enqueue(0, 1), add.enqueue(1), add.enqueue(first=1), add.enqueue(0), add.enqueue()}) == 3
