@@ -26,7 +26,7 @@ from prefork.process import rendezvous
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _task_option = click.option("--task", metavar="NAME", help="Only jobs of this task.")
 _search_option = click.option(
-    "--search", metavar="TEXT", help="Only jobs with this in their task, arguments or error."
+    "--search", metavar="TEXT", help="Only jobs with this in their call, result or error."
 )
 
 

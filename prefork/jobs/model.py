@@ -259,7 +259,7 @@ class Throughput(NamedTuple):
 
 
 class Filter(NamedTuple):
-    """`text` is sought in the task's name, arguments, unique key and error, ignoring ASCII case."""
+    """`text` is sought in the task's name, arguments, unique key, message, result and error, ignoring ASCII case."""
 
     state: State | None
     task: str | None

@@ -37,6 +37,7 @@ from prefork.jobs.model import (
 )
 from prefork.jobs.rules import CRASH_ATTEMPTS, Seconds, at_least_one, seconds
 from prefork.jobs.schedules import Schedule
+from prefork.jobs.search import Search
 from prefork.jobs.selection import Failures, Selection, Waiting, applies_to, batches, explain, group_failures
 from prefork.jobs.stores import INLINE_URL, given_url, open_store, resolve_url, without_password
 from prefork.jobs.stores.base import BUCKET, CHUNK, HISTORY, LISTENING, Store
@@ -252,7 +253,7 @@ class Queue:
     ) -> Page:
         """One page, in bounded time: a search that finds little returns early, with a cursor to go on from.
 
-        `search` is a job's id or its start, or text in its task's name, arguments, unique key or error.
+        `search` is a job's id or its start, or text in its call, unique key, message, result or error.
         """
         if state is not None and state not in STATES:
             raise InvalidJob(f"{state!r} is not a state. Choose from {', '.join(STATES)}.")
@@ -264,12 +265,17 @@ class Queue:
             return Page([job] if fits else [], None)
         if task and not any(count for name, count in self.counts(task).items() if state in (None, name)):
             return Page([], None)
-        where = Filter(state, task or None, clip(search, 10 * MAX_NAME) if search else None)
+        sought = Search(clip(search, 10 * MAX_NAME)) if search else None
+        where = Filter(state, task or None, sought.clue if sought else None)
+        stretch = CHUNK // 4 if sought and not sought.exact else limit
         deadline = time.monotonic() + SEARCH_BUDGET
         jobs: list[Job[Any]] = []
         while True:
-            records, cursor = self.store.scan(where, cursor, limit - len(jobs))
-            jobs += [Job(self.store, record, self.definitions) for record in records]
+            records, cursor = self.store.scan(where, cursor, stretch)
+            found: list[Job[Any]] = [Job(self.store, record, self.definitions) for record in records]
+            jobs += filter(sought.finds, found) if sought else found
+            if len(jobs) > limit:
+                return Page(jobs[:limit], jobs[limit - 1].id)
             if cursor is None or len(jobs) == limit or time.monotonic() > deadline:
                 return Page(jobs, cursor)
 

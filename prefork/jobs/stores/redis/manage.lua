@@ -139,7 +139,7 @@ local function matches(id, task, text, id_start)
   local its_task, _, _, arguments = order_of(id)
   if task and its_task ~= task then return false, #arguments end
   if not text or id_start ~= null and string.sub(id, 1, #id_start) == id_start then return true, #arguments end
-  for _, field in ipairs({ its_task, arguments, unpack(call('HMGET', JOB .. id, 'unique', 'error')) }) do
+  for _, field in ipairs({ its_task, arguments, unpack(call('HMGET', JOB .. id, 'unique', 'error', 'message', 'result')) }) do
     if field and string.find(string.lower(field), text, 1, true) then return true, #arguments end
   end
   return false, #arguments

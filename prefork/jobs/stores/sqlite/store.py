@@ -255,7 +255,8 @@ class SqliteStore:
                     f"SELECT id FROM {source} ORDER BY serial DESC LIMIT 1 OFFSET {SCAN}", values
                 ).get
             found = " OR ".join(
-                f"{c} LIKE :text ESCAPE '\\'" for c in ("task", "unique_key", "error", "arguments")
+                f"{c} LIKE :text ESCAPE '\\'"
+                for c in ("task", "unique_key", "error", "message", "result", "arguments")
             )
             rows = db.execute(
                 f"SELECT {_RECORD} FROM {source} AND serial >= :last AND (:task IS NULL OR task = :task)"
