@@ -4,13 +4,15 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
+from functools import partial
 from io import BytesIO, FileIO
 from typing import Any, NamedTuple
 
 from prefork.adapters.blocking import ENDED, UNSENT, BlockingAdapter, Responder, as_bytes
 from prefork.adapters.faults import report
 from prefork.adapters.spool import Body
-from prefork.adapters.wsgi_socket import ENVIRON_KEY, AppSocket
+from prefork.adapters.wsgi_socket import ENVIRON_KEY, AppSocket, advise_threads
 from prefork.config import Settings
 from prefork.http.answer import Answer
 from prefork.http.errors import BadResponse
@@ -113,6 +115,7 @@ class WsgiAdapter(BlockingAdapter):
         super().__init__(space)
         self._app = app
         self._has_threads = settings.threads > 1
+        self._first_context = copy_context()  # without what this thread will keep for itself
         self._allowed = {name.lower().encode() for name in settings.allow_header}
         self._forms: Memo[Layout, _Form] = Memo(self._make_form, is_small)
         self._keys: Memo[bytes, str] = Memo(self._make_key, lambda name: len(name) < 64)
@@ -132,9 +135,12 @@ class WsgiAdapter(BlockingAdapter):
     def call(self, request: Request, body: Body) -> None:
         environ = self._describe(request, body)
         responder = _WsgiResponder(request)
-        # A WebSocket keeps its thread, so one is offered only where there are others.
-        if "HTTP_UPGRADE" in environ and self._has_threads and request.head.wants_websocket:
-            return self._call_with_socket(environ, responder)
+        if "HTTP_UPGRADE" in environ and request.head.wants_websocket:
+            if self._has_threads:  # Only then has the user said that the app may be called twice at once.
+                sock = environ[ENVIRON_KEY] = AppSocket(request)
+                context = self._first_context.copy()
+                return sock.attend(partial(context.run, self._call_with_socket, environ, responder, sock))
+            advise_threads()
         try:
             result = self._app(environ, responder.start_response)
             whole = result[0] if type(result) is list and len(result) == 1 else None
@@ -149,17 +155,13 @@ class WsgiAdapter(BlockingAdapter):
             if not isinstance(body, bytes):
                 body.close()
 
-    def _call_with_socket(self, environ: Environ, responder: _WsgiResponder) -> None:
-        sock = environ[ENVIRON_KEY] = AppSocket(responder.request)
+    def _call_with_socket(self, environ: Environ, responder: _WsgiResponder, sock: AppSocket) -> None:
         try:
             responder.send(self._app(environ, responder.start_response))
         except BaseException as error:
             # These are how the libraries tell a server that there is no response.
             if not (sock.taken and isinstance(error, StopIteration | ConnectionError)):
                 report(responder.request, error)
-        finally:
-            if sock.taken:
-                sock.end()
 
     def _describe(self, request: Request, body: Body) -> Environ:
         head, peer = request.head, request.peer

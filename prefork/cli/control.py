@@ -25,7 +25,9 @@ def stop(server: Remote, now: bool) -> None:
 
 @command
 @click.argument("size", metavar="N")
-@click.option("--pool", metavar="NAME", help="http, job or a job pool; by default, the one that --workers sizes.")
+@click.option(
+    "--pool", metavar="NAME", help="http, job or a job pool; by default, the one that --workers sizes."
+)
 def scale(server: Remote, size: str, pool: str | None) -> None:
     """Run N workers; auto is one for each usable CPU."""
     click.echo(server.ask("scale", size=size, pool=pool)["text"])

@@ -8,7 +8,6 @@ The transport rests only in READY, with nothing buffered.
 """
 
 import socket
-from collections.abc import Callable
 from time import monotonic
 from typing import Final, Protocol
 
@@ -45,7 +44,7 @@ class Host(Protocol):
     meter: Meter
     field_parser: FieldParser
 
-    def hand_over(self, transport: Transport, on_drain: Callable[[], object]) -> socket.socket: ...
+    def hand_over(self, transport: Transport) -> socket.socket: ...
 
 
 class Http1Session(Session):
@@ -372,10 +371,10 @@ class Http1Request(Request):
             self.over, self.exchange = True, None
             self._transport.hang_up()
 
-    def hand_over(self, on_drain: Callable[[], object]) -> socket.socket:
+    def hand_over(self) -> socket.socket:
         if self.over or self.answering:
             raise ConnectionResetError("The client has gone, or has been answered.")
-        sock = self._session.host.hand_over(self._transport, on_drain)
+        sock = self._session.host.hand_over(self._transport)
         self.finish(101)
         return sock
 

@@ -85,7 +85,6 @@ class Lane:
         self._proxies = TrustedProxies(settings.trusted_proxy)
         self._interval = min(_SWEEP, settings.timeout / 10 or _SWEEP)
         self._swept_at = monotonic()
-        self._on_drain_while_away: Callable[[], object] | None = None
         page.counts[THREAD], page.counts[AWAITS] = threading.get_ident(), not blocking
         site.lanes.append(self)
         self.pulse()
@@ -172,15 +171,13 @@ class Lane:
                 self.give_back(transport, report=False)
         self._report()
 
-    def hand_over(self, transport: Transport, on_drain: Callable[[], object]) -> socket.socket:
-        """The app takes the socket, and keeps this thread for as long as it likes."""
+    def hand_over(self, transport: Transport) -> socket.socket:
+        """The app takes the socket, and neither the lane nor the master has any more to do with it."""
         sock = socket.socket(fileno=os.dup(transport.fd))
         transport.pin()
         self._drop(transport)
         self.borrower.release(transport.loan)
-        self.shed(len(self.transports))
-        self._on_drain_while_away = on_drain
-        self.page.times[PULSE] = math.inf  # Its silence is no hang. The next sweep sets this right.
+        self._report()
         sock.setblocking(True)
         return sock
 
@@ -237,7 +234,6 @@ class Lane:
         now, load = monotonic(), self.load
         load.review(lateness=now - self._swept_at - self._interval)
         attended = self._begin_sweep(now)
-        self._on_drain_while_away = None
         self.has_new_orders()
         for transport in list(self.transports.values()):
             if not transport.closed:
@@ -275,11 +271,6 @@ class Lane:
                 transport.close()
 
     # Leaving. The stages are in `draining`.
-
-    def recall_socket(self) -> None:
-        """From another thread, when the worker begins to leave: the app must give up what was handed over."""
-        if on_drain := self._on_drain_while_away:
-            on_drain()
 
     def has_new_orders(self) -> bool:
         """Obey the orders on the scoreboard, if there are any that are new."""

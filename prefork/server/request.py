@@ -125,10 +125,10 @@ class Request:
         """End, once the client has taken what was sent."""
         raise NotImplementedError
 
-    def hand_over(self, on_drain: Callable[[], object]) -> socket.socket:
+    def hand_over(self) -> socket.socket:
         """Give a synchronous app a blocking socket, on which it makes the handshake itself. Raises OSError.
 
-        The request is then over. If the worker begins to leave, `on_drain` is called from another thread.
+        The request is then over.
         """
         raise OSError("This kind of connection cannot be handed over.")
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from prefork.adapters import wsgi_socket
 from prefork.adapters.handler import HandlerAdapter
 from prefork.adapters.wsgi import WsgiAdapter
 from prefork.config import Settings
@@ -25,6 +26,7 @@ def run(runtime: Runtime) -> None:
     settings, site = runtime.settings, serving.make_site(runtime)
     interface = _interface(app, settings)
     if interface == "wsgi":
+        runtime.on("drain", lambda _message: wsgi_socket.recall_all())
         return serving.serve_blocking(
             runtime, site, lambda lane: _mounted(lane, WsgiAdapter(app, settings, site.space).serve)
         )

@@ -71,10 +71,6 @@ def start(
             else:
                 lane.reactor.call_from_thread(partial(action, lane))
 
-    def recall_sockets(_message: object) -> None:
-        for lane in lanes:
-            lane.recall_socket()
-
     def conclude(problem: str | None) -> None:
         if problem:
             on_failure(PreforkError(problem))
@@ -85,7 +81,6 @@ def start(
         listener.close()  # Each lane has its own copy by now.
     runtime.on("go", partial(tell_lanes, Lane.open))
     runtime.on("drain", partial(tell_lanes, Lane.has_new_orders))
-    runtime.on("drain", recall_sockets)
     faults.leave = runtime.leave
     runtime.catch_term()
     os.register_at_fork(after_in_child=partial(forks.disown, lanes[0].site))
