@@ -10,3 +10,7 @@ for_users = extras.keys() - {"test", "bench", "fuzz", "dev"}
 for requirement in project["dependencies"] + [each for name in sorted(for_users) for each in extras[name]]:
     if floor := re.match(r"([\w.-]+)(?:\[.*\])?>=([\w.]+)", requirement):
         print(f"{floor[1]}=={floor[2]}")
+
+# Those floors leave the tests only old releases of Quart and Litestar. That Quart cannot import a newer Werkzeug,
+# and pip would download every later Litestar before it found that one.
+print("werkzeug<3", "litestar<2.2", sep="\n")
