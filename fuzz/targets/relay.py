@@ -31,7 +31,7 @@ _rig.lane.app = _proxy.serve
 
 def check(data: bytes) -> None:
     request, _, answer = data.partition(_THEN)
-    _proxy.update("backend", [f"unix:{_PATH}"])
+    _proxy.update("backend", {"unix:backend": [f"unix:{_PATH}"]})
     client, backends = _rig.connect(), list[Peer]()
 
     def run() -> None:
@@ -53,7 +53,7 @@ def check(data: bytes) -> None:
         backend.close()
         run()
     client.close()
-    _proxy.update("backend", [])
+    _proxy.update("backend", {})
     run()
     assert not _rig.lane.transports, "the connection outlives its client"
     if b"HTTP/1.1 101 " not in client.heard:  # After that, anything goes.

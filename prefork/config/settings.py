@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from prefork.config import job_pools
+from prefork.config import job_pools, routes
 from prefork.config import values as v
 
 ALL = ("serve", "work", "proxy")
@@ -33,9 +33,9 @@ class Declaration:
     def convert(self, value: object) -> Any:
         if not self.separator:
             return None if value is None else self.read(value)
-        if self.tables and isinstance(value, dict):
-            value = self.tables(value)
         items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+        if spell := self.tables:
+            items = [each for item in items for each in (spell(item) if isinstance(item, dict) else [item])]
         pieces = (piece for item in items for piece in v.text(item).split(self.separator))
         return tuple(self.read(piece) for piece in pieces if piece.strip())
 
@@ -111,6 +111,13 @@ class Settings:
         SERVE, separator=",")
     static: tuple[str, ...] = _setting(
         None, v.mount("/static=DIR"), "/URL=DIR", "Serve the files in DIR under /URL.", HTTP, separator=";")
+    static_max_age: float = _setting(
+        "0", v.duration, "TIME", "How long clients may use a static file without asking whether it has changed.", HTTP)
+    static_immutable: tuple[str, ...] = _setting(
+        None, v.text, "PATTERN", "Static files whose URLs match, such as /assets/*, never change.",
+        HTTP, separator=",")
+    compress: bool = _setting(
+        "off", v.switch, "", "Compress text, JSON and the like, with zstd, brotli or gzip.", HTTP, fixed=True)
 
     timeout: float = _setting(
         "30s", v.duration, "TIME",
@@ -164,10 +171,14 @@ class Settings:
     advertise: str | None = _setting(
         None, v.text, "HOST[:PORT]", "The address to announce, if not the bound one.", SERVE, fixed=True)
     route: tuple[str, ...] = _setting(
-        None, v.mount("/api=SERVICE or /api=HOST:PORT,HOST:PORT"), "/PREFIX=TO",
-        "Send paths under /PREFIX to a service, or to a list of addresses.", PROXY, separator=";")
+        None, routes.read, "[HOST]/PREFIX=TO",
+        "Send paths under /PREFIX to a service, or to a list of addresses. HOST may begin with *.",
+        PROXY, separator=";", tables=routes.from_tables)
     balance: str = _setting(
         "least-busy", v.choice("least-busy", "round-robin"), "HOW", "least-busy or round-robin.", PROXY)
+    sticky: str | None = _setting(
+        None, v.choice("client", "cookie"), "BY", "Keep each visitor to one worker or backend: client or cookie.",
+        HTTP, fixed=True)
     backend_timeout: float = _setting(
         "60s", v.positive_duration, "TIME",
         "Longest that a backend may stay silent before its answer, or within one of declared length.", PROXY)

@@ -25,6 +25,8 @@ _IS_STATUS = re.compile(rb"[2-5]\d\d(?: [\t -~\x80-\xff]*)?").fullmatch
 _PHRASES = {int(status): status.phrase for status in HTTPStatus}
 _ABOUT_THE_CONNECTION = frozenset({b"connection", b"transfer-encoding"})
 _MAX_DIGITS = 20
+_DAYS = b"Mon Tue Wed Thu Fri Sat Sun".split()
+_MONTHS = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
 
 
 def _to_bytes(text: object) -> bytes:
@@ -144,6 +146,13 @@ class Answer:
         self.dated |= name == b"date"
         return name not in _ABOUT_THE_CONNECTION
 
+    def with_lines(self, lines: bytes, length: int | None) -> "Answer":
+        """A copy with other lines, which the caller has checked. They declare `length`, and keep any Date."""
+        copy = Answer.__new__(Answer)
+        copy.status, copy.status_text, copy.lines, copy.length = self.status, self.status_text, lines, length
+        copy.dated, copy.closes = self.dated, self.closes
+        return copy
+
     def headers(self) -> list[Header]:
         """With names in lower case."""
         split = [line.partition(b": ") for line in self.lines.split(b"\r\n")[:-1]]
@@ -173,8 +182,7 @@ def left_after(left: int, size: int, last: bool) -> int:
 def http_date(seconds: int) -> bytes:
     """As RFC 9110, 5.6.7 spells it. `strftime` would follow the app's locale."""
     year, month, day, hour, minute, second, weekday, *_ = gmtime(seconds)
-    day_name = b"Mon Tue Wed Thu Fri Sat Sun".split()[weekday]
-    month_name = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()[month - 1]
+    day_name, month_name = _DAYS[weekday], _MONTHS[month - 1]
     return b"%b, %02d %b %d %02d:%02d:%02d GMT" % (day_name, day, month_name, year, hour, minute, second)
 
 

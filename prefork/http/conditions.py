@@ -6,11 +6,14 @@ from email.utils import parsedate_to_datetime
 
 from prefork.http.head import Head
 
+_ASKING = (b"if-match", b"if-unmodified-since", b"if-none-match", b"if-modified-since", b"range")
 _RANGE = re.compile(rb"(?i:bytes)=(\d{0,30})-(\d{0,30})").fullmatch
 
 
 def evaluate(head: Head, etag: bytes, modified: int, size: int) -> tuple[int, range]:
     """The status to answer with, and which bytes to send."""
+    if head.layout.places.keys().isdisjoint(_ASKING):
+        return 200, range(size)
     if (wanted := head.get(b"if-match")) is not None:
         if {etag, b"*"}.isdisjoint(_tags(wanted)):
             return 412, range(0)

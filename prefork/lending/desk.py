@@ -206,7 +206,9 @@ class Desk:
     def _let_in(self, now: float, knocking: float) -> None:
         """If workers are not keeping up with newcomers, those must queue with everyone else."""
         overdue = min(knocking, now - self._accepted) > _LONG_KNOCK and self._reception.is_long()
-        shut_out = self.queue.has_more and knocking > _REVIEW  # Workers accept nobody while the queue has more.
+        shut_out = (
+            self.queue.has_more and knocking > _REVIEW
+        )  # Workers accept nobody while the queue has more.
         if overdue or shut_out or self.queue.oldest(now) > _REVIEW or self._accounts.all_are_slow(now):
             self._accepted = now
             half_the_room = (self._share_out_room() + 1) // 2

@@ -1,29 +1,8 @@
-"""Service names, and backends' addresses: `HOST:PORT`, `[HOST]:PORT` or `unix:PATH`."""
+"""Backends' addresses: `HOST:PORT`, `[HOST]:PORT` or `unix:PATH`."""
 
-import re
 import socket
 
-from prefork.config import values
-
-_NAME = re.compile(r"(?!\d+$)[A-Za-z0-9][A-Za-z0-9_-]{0,62}").fullmatch
-NAME_RULE = "A service's name is up to 63 letters, digits, - and _, and not digits alone."
-
 Endpoint = str | tuple[str, int]
-
-
-def is_service_name(word: str) -> bool:
-    return bool(_NAME(word))
-
-
-def checked(word: str) -> str:
-    """`word`, if it is an address that can be connected to. Raises ValueError."""
-    try:
-        address = values.address(word)
-    except ValueError:
-        address = None
-    if address is None or address != word or address.startswith("fd:") or address.endswith(":0"):
-        raise ValueError(f"{word!r} is not HOST:PORT, [HOST]:PORT or unix:PATH.")
-    return address
 
 
 def join(host: str, port: int) -> str:

@@ -1,4 +1,4 @@
-"""What changes in a head as it crosses the proxy. There is no I/O here.
+"""What changes in a request's head as it crosses to a backend. There is no I/O here.
 
 Headers that concern one hop stay behind, and the framing is always written afresh, so that neither side can be
 made to see a message end where the other did not.
@@ -7,104 +7,73 @@ made to see a message end where the other did not.
 import re
 from collections.abc import Callable
 from functools import partial
-from itertools import compress
 
-from prefork.http.answer import BODYLESS, Answer
-from prefork.http.errors import BadMessage, BadResponse
-from prefork.http.h1.fields import FieldParser, body_length, keeps_alive
-from prefork.http.head import Fields, Head, Layout, is_small, tokens
+from prefork.http.head import Head, Layout, is_small, tokens
 from prefork.http.memo import Memo
 
-_HOP_BY_HOP = frozenset(
+HOP_BY_HOP = frozenset(
     b"""connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
     transfer-encoding upgrade http2-settings""".split()
 )
-_REWRITTEN = _HOP_BY_HOP | {b"host", b"content-length", b"expect"}
-# CGI-style backends read an underscore as a hyphen.
-_CLAIMS_ORIGIN = re.compile(rb"x[-_]forwarded(?:[-_]|\Z)|forwarded\Z|x[-_]real[-_]ip\Z").match
-_STATUS_LINE = re.compile(rb"HTTP/(1\.[01]) ((\d\d\d)(?: [^\r\n]*)?)\r\n").match
+_REWRITTEN = HOP_BY_HOP | {b"content-length", b"expect"}
 _UPGRADE = b"connection: upgrade\r\nupgrade: websocket\r\n"
+
+# CGI-style backends read an underscore as a hyphen.
+claims_origin = re.compile(rb"x[-_]forwarded(?:[-_]|\Z)|forwarded\Z|x[-_]real[-_]ip\Z").match
 
 
 class _Crossing:
-    """Which of a layout's headers are passed on."""
+    """What becomes of the headers of one layout. `form % values` is the lines of those that are passed on."""
+
+    __slots__ = ("connection_at", "form", "has_host", "has_length", "has_upgrade")
 
     def __init__(self, stays: Callable[[bytes], object], layout: Layout) -> None:
-        self.passes = [not stays(name) for name in layout.names]
-        self.spellings = [*compress(layout.spellings, self.passes)]
-        self.parts = [part for name in self.spellings for part in (name + b": ", b"", b"\r\n")]
+        places = layout.places
+        lines = [
+            b"%.0b" if name in _REWRITTEN or stays(name) else spelling.replace(b"%", b"%%") + b": %b\r\n"
+            for name, spelling in zip(layout.names, layout.spellings, strict=True)
+        ]
+        self.form = b"".join(lines) + b"%.0b" * len(layout.repeats)
+        self.connection_at = places.get(b"connection")
+        self.has_host = b"host" in places
+        self.has_length = b"content-length" in places
+        self.has_upgrade = b"upgrade" in places
 
 
-class _Direction:
+class Inward:
+    """`stays` picks, by names in lower case, the headers that stay behind besides those for one hop."""
+
     def __init__(self, stays: Callable[[bytes], object]) -> None:
         self._stays = stays
         self._crossings: Memo[Layout, _Crossing] = Memo(partial(_Crossing, stays), is_small)
 
-    def crossing(self, fields: Fields) -> _Crossing:
+    def lines(self, head: Head, default_host: bytes = b"localhost") -> bytes:
+        """The header lines to pass on, with a Host, the body's framing, and any upgrade to a WebSocket."""
+        crossing = self._crossings[head.layout]
+        if crossing.connection_at is not None and head.values[crossing.connection_at] != b"keep-alive":
+            crossing = self._less_named(head) or crossing
+        lines = crossing.form % tuple(head.values)
+        if head.length is None:
+            lines += b"Transfer-Encoding: chunked\r\n"
+        elif head.length or crossing.has_length:
+            lines += b"Content-Length: %d\r\n" % head.length
+        if crossing.has_upgrade and wants_tunnel(head):
+            lines += _UPGRADE
+        return lines if crossing.has_host else b"Host: %b\r\n%b" % (default_host, lines)
+
+    def _less_named(self, head: Head) -> _Crossing | None:
         """A Connection header may name further headers that are for one hop only."""
-        options = fields.get(b"connection")
-        if options not in (None, b"keep-alive", b"close") and (named := set(tokens(options)) - _REWRITTEN):
-            return _Crossing(lambda name: name in named or self._stays(name), fields.layout)
-        return self._crossings[fields.layout]
+        named = head.layout.places.keys() & tokens(head.get(b"connection"))
+        if named := named - _REWRITTEN - {b"host"}:
+            return _Crossing(lambda name: name in named or self._stays(name), head.layout)
+        return None
 
 
-_INWARD = _Direction(lambda name: name in _REWRITTEN or _CLAIMS_ORIGIN(name))
-_OUTWARD = _Direction(_HOP_BY_HOP.__contains__)
-
-
-def _wants_tunnel(head: Head) -> bool:
+def wants_tunnel(head: Head) -> bool:
     """Only a WebSocket may switch: over h2c a client could send requests that no route has seen."""
-    return b"upgrade" in head.layout.places and head.wants_websocket and head.method == "GET"
-
-
-def request_head(head: Head, client: str | None, scheme: str, default_host: str) -> bytes:
-    """What to send a backend."""
-    host = head.get(b"host")
-    if host is None:
-        host = default_host.encode()
-    crossing = _INWARD.crossing(head)
-    lines = crossing.parts.copy()
-    lines[1::3] = compress(head.values, crossing.passes)
-    if head.length is None:
-        lines.append(b"Transfer-Encoding: chunked\r\n")
-    elif head.length or b"content-length" in head.layout.places:
-        lines.append(b"Content-Length: %d\r\n" % head.length)
-    if client:
-        lines.append(b"X-Forwarded-For: %b\r\n" % client.encode())
-    return b"%b %b HTTP/1.1\r\nHost: %b\r\n%bX-Forwarded-Proto: %b\r\nX-Forwarded-Host: %b\r\n%b\r\n" % (
-        head.method.encode(), head.target, host, b"".join(lines), scheme.encode(), host,
-        _UPGRADE if _wants_tunnel(head) else b"",
-    )  # fmt: skip
+    return head.wants_websocket and head.method == "GET"
 
 
 def as_chunk(piece: bytes, more: bool) -> bytes:
     chunk = b"%x\r\n%b\r\n" % (len(piece), piece) if piece else b""
     return chunk if more else chunk + b"0\r\n\r\n"
-
-
-class Reply:
-    """A backend's response head, given through its blank line. Raises BadResponse."""
-
-    __slots__ = ("_fields", "answer", "chunked", "keep_alive", "length", "status")
-
-    def __init__(self, raw: bytes, parser: FieldParser) -> None:
-        if not (match := _STATUS_LINE(raw)):
-            raise BadResponse("Its answer is not HTTP/1.")
-        try:
-            self._fields = fields = Fields(*parser.parse(raw[match.end() :]))
-            self.chunked = body_length(fields) is None
-        except BadMessage as error:
-            raise BadResponse(str(error)) from None
-        self.status = int(match[3])
-        crossing = _OUTWARD.crossing(fields)
-        headers = zip(crossing.spellings, compress(fields.values, crossing.passes))  # noqa: B905
-        self.answer = Answer(200 if 100 <= self.status < 200 else match[2].decode("latin-1"), headers)
-        # Of the body, unless the request was HEAD. None if it is chunked, or ends with the connection.
-        self.length = 0 if self.status in BODYLESS else self.answer.length
-        self.keep_alive = keeps_alive(fields, match[1].decode())
-
-    def switching(self, head: Head) -> Answer:
-        """What to tell the client, given that this is a 101."""
-        if (self._fields.get(b"upgrade") or b"").lower() != b"websocket" or not _wants_tunnel(head):
-            raise BadResponse("It switched to a protocol that was not asked for.")
-        return Answer(200, [(b"upgrade", b"websocket"), *self.answer.headers()])

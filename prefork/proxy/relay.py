@@ -11,8 +11,9 @@ from prefork.http.h1.chunked import ChunkedDecoder
 from prefork.http.h1.fields import FieldParser
 from prefork.http.h1.reader import MAX_HEAD
 from prefork.log import logger
-from prefork.proxy.headers import Reply, as_chunk
+from prefork.proxy.headers import as_chunk
 from prefork.proxy.pool import Pool
+from prefork.proxy.reply import Reply
 from prefork.proxy.tunnel import Tunnel
 from prefork.proxy.upstream import Upstream
 from prefork.server.request import Exchange, Request
@@ -75,7 +76,7 @@ class Relay(Exchange):
                 self.head.method in IDEMPOTENT or upstream.idle_for() <= pool.safe_idle
             ):
                 self.upstream, upstream.user = upstream, self
-                return self.on_connected()
+                return self.send(self.message)  # type: ignore[arg-type]  # It is bytes until more of it comes.
             upstream.discard()
         self.sent, self.since, self._unread = 0, monotonic(), b""
         try:
@@ -126,34 +127,38 @@ class Relay(Exchange):
     def on_data(self, data: bytes) -> None:
         if self._reply:
             return self._pass_on(data)
-        body, self._unread = self._unread + data, b""
+        if self._unread:
+            data, self._unread = self._unread + data, b""
         try:
             while True:
-                end = body.find(b"\r\n\r\n", 0, MAX_HEAD) + 4
+                end = data.find(b"\r\n\r\n", 0, MAX_HEAD) + 4
                 if end < 4:
-                    return self._wait_for_head(body)
-                reply, body = Reply(body[:end], self._parser), body[end:]
+                    return self._wait_for_head(data)
+                reply, data = Reply(data, end, self._parser), data[end:]
                 if reply.status >= 200:
                     break
                 if reply.status == 101:
-                    return self._switch(reply, body)
+                    return self._switch(reply, data)
                 self._interim += 1
                 if self._interim > _MOST_INTERIM:
                     raise BadResponse(f"It sent over {_MOST_INTERIM} interim answers.")
         except BadResponse as error:
             return self._give_up(str(error))
 
-        now = monotonic()
+        now, upstream = monotonic(), self.upstream
         self.on_answer(reply.status, now)
-        reply.answer.lines += self.added
-        if len(body) == reply.length and self.head.method != "HEAD":
+        if self.upstream is not upstream:
+            return
+        if self.added:
+            reply.lines += self.added
+        if len(data) == reply.expected and self.head.method != "HEAD":
             self._end(reply.keep_alive, now)
-            self.request.respond(reply.answer, body)
+            self.request.respond(reply, data)
         else:
-            self._begin_answer(reply, body)
+            self._begin_answer(reply, data)
 
     def on_answer(self, status: int, now: float) -> None:
-        """The head of the answer has come, and is about to be passed on."""
+        """The head of the answer has come. It is passed on, unless this lets go of the backend."""
 
     def _wait_for_head(self, data: bytes) -> None:
         if len(data) >= MAX_HEAD:
@@ -172,10 +177,10 @@ class Relay(Exchange):
 
     def _begin_answer(self, reply: Reply, body: bytes) -> None:
         self._reply, self.message = reply, None
-        self._left = 0 if self.head.method == "HEAD" else reply.length
+        self._left = 0 if self.head.method == "HEAD" else reply.expected
         if reply.chunked and self._left is None:
             self._chunks = ChunkedDecoder()
-        self.request.start(reply.answer)
+        self.request.start(reply)
         self._pass_on(body)
 
     def _pass_on(self, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Which route a path takes: the longest prefix, on whole segments.
+"""Which route a request takes: of those that match, the one with the most exact host, and then the longest prefix.
 
 The path goes on unchanged, and backends differ in how they read one. So a path is refused if any usual reading
 could leave the route that its bytes match.
@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from typing import Generic, TypeVar
 from urllib.parse import quote, unquote_to_bytes
 
+from prefork.config import routes
 from prefork.errors import PreforkError
 from prefork.http.errors import BadMessage
-from prefork.proxy import addresses
 
 T = TypeVar("T")
 
@@ -21,25 +21,24 @@ _SLASHES = re.compile(rb"[/\\]+").sub
 _DOT_SEGMENT = re.compile(rb"/\.\.?(?:[/;#?\0]|\Z)").search
 
 
-def parse(routes: Iterable[str]) -> dict[str, str]:
-    """The target of each prefix: a service's name, or addresses with commas between them."""
-    targets: dict[str, str] = {}
-    for route in routes:
-        prefix, _, target = route.partition("=")
+def parse(spelled: Iterable[str]) -> list[routes.Route]:
+    found: dict[tuple[str, str], routes.Route] = {}
+    for text in spelled:
         try:
-            if ":" in target:
-                target = ",".join(addresses.checked(each.strip()) for each in target.split(","))
-            elif not addresses.is_service_name(target):
-                raise ValueError(f"Give a service or HOST:PORT. {addresses.NAME_RULE}")
-            if _plainest(prefix.encode()) != unquote_to_bytes(prefix):
+            route = routes.parse(text)
+            if _plainest(route.prefix.encode()) != unquote_to_bytes(route.prefix):
                 raise ValueError("Its prefix is not a plain path.")
-            if targets.setdefault(prefix, target) != target:
-                raise ValueError(f"That prefix already leads to {targets[prefix]}.")
+            if (earlier := found.setdefault((route.host, route.prefix), route)) != route:
+                raise ValueError(f"That prefix already leads to {earlier.target.name}.")
         except (ValueError, BadMessage) as error:
-            raise PreforkError(f"Bad --route {prefix or '/'}={target}: {error}") from None
-    if not targets:
+            raise PreforkError(f"Bad --route {text}: {error}") from None
+    if not found:
         raise PreforkError("Give at least one route, as in: prefork proxy --route /api=api --route /=web")
-    return targets
+    return [*found.values()]
+
+
+def as_sent(prefix: str) -> bytes:
+    return quote(prefix, "/%!$&'()*+,:@").encode()
 
 
 def _plainest(path: bytes) -> bytes:
@@ -50,20 +49,50 @@ def _plainest(path: bytes) -> bytes:
     return _SLASHES(b"/", _PARAMETERS(b"", path))
 
 
-class Routes(Generic[T]):
-    def __init__(self, by_prefix: Mapping[str, T]) -> None:
-        longest_first = sorted(by_prefix.items(), key=lambda each: -each[0].count("/"))
-        self._as_sent = [(quote(p, "/%!$&'()*+,:@").encode() + b"/", to) for p, to in longest_first]
-        self._as_read = [(unquote_to_bytes(p) + b"/", to) for p, to in longest_first]
+def _covers(pattern: str, host: str) -> bool:
+    return pattern in ("", host) or (pattern.startswith("*.") and host.endswith(pattern[1:]))
 
-    def find(self, path: bytes) -> T:
+
+class _Table(Generic[T]):
+    """The prefixes that one host can take, in the order in which they are tried. Each ends with a slash."""
+
+    def __init__(self, host: str, by_place: Mapping[tuple[str, str], T]) -> None:
+        places = sorted(
+            (place for place in by_place if _covers(place[0], host)),
+            key=lambda place: (place[0] != host, -len(place[0]), -place[1].count("/")),
+        )
+        self.as_sent = [(as_sent(place[1]) + b"/", by_place[place]) for place in places]
+        self.as_read = [(unquote_to_bytes(place[1]) + b"/", by_place[place]) for place in places]
+
+
+class Routes(Generic[T]):
+    """`by_place` is keyed by host and prefix."""
+
+    def __init__(self, by_place: Mapping[tuple[str, str], T]) -> None:
+        self._any_host = _Table("", by_place)
+        self._by_host = {host.encode(): _Table(host, by_place) for host, _ in by_place if host}
+        self._wildcards = sorted((each for each in self._by_host if each[:1] == b"*"), key=len, reverse=True)
+
+    def find(self, host: bytes, path: bytes) -> T:
         """Raises BadMessage if there is no route, or more than one reading."""
-        found = _match(self._as_sent, path)
-        if _UNUSUAL(path) and found is not _match(self._as_read, _plainest(path)):
+        table = self._table_for(host) if self._by_host else self._any_host
+        found = _match(table.as_sent, path)
+        if _UNUSUAL(path) and found != _match(table.as_read, _plainest(path)):
             raise BadMessage(400, "The path could be read as another route's.")
         if found is None:
-            raise BadMessage(404, "No route matches this path.")
+            raise BadMessage(404, "No route matches this request.")
         return found
+
+    def _table_for(self, host: bytes) -> _Table[T]:
+        if table := self._by_host.get(host):
+            return table
+        host = (host if host.endswith(b"]") else host.rsplit(b":", 1)[0]).lower().removesuffix(b".")
+        if table := self._by_host.get(host):
+            return table
+        for pattern in self._wildcards:
+            if host.endswith(pattern[1:]):
+                return self._by_host[pattern]
+        return self._any_host
 
 
 def _match(table: list[tuple[bytes, T]], path: bytes) -> T | None:

@@ -77,13 +77,16 @@ class Upstream(Stream):
         except OSError:
             return self.close()
         if data:
-            self.user.on_data(data)  # type: ignore[union-attr]  # It has a user for as long as it is watched.
+            self.deliver(data)
         else:
             self.detach()
             self._finish()
 
+    def deliver(self, data: bytes) -> None:
+        self.user.on_data(data)  # type: ignore[union-attr]  # It has a user for as long as it is watched.
+
     def on_flushed(self) -> None:
-        if self.user:
+        if self.user and self.connected:
             self.user.on_flushed()
 
     def close(self) -> None:
@@ -92,7 +95,7 @@ class Upstream(Stream):
             # A reset is reported only once. EPIPE means that an orderly close came before it.
             error = sys.exception()
             if isinstance(error, OSError) and not (self.connected and error.errno == errno.EPIPE):
-                self.error = error.strerror or str(error)
+                self.error = self.error or error.strerror or str(error)
             self.detach()
             self.reactor.call_soon(self._finish)
 
@@ -114,13 +117,16 @@ class Upstream(Stream):
     def _finish(self) -> None:
         # A backend that refuses an upload resets the connection, but its answer can still be read.
         while self.user and self.connected and (data := self._read_rest()):
-            self.user.on_data(data)
+            self.deliver(data)
         if user := self.user:
-            if not self.error and self.sock.family != socket.AF_UNIX and sys.platform == "linux":
-                unacknowledged = fcntl.ioctl(self.fd, termios.TIOCOUTQ, bytes(4))
-                self.unreceived = int.from_bytes(unacknowledged, sys.byteorder)
+            self.unreceived = self.count_unreceived()
             self.discard()
             user.on_lost(self)
+
+    def count_unreceived(self) -> int:
+        if self.error or self.sock.family == socket.AF_UNIX or sys.platform != "linux":
+            return 0
+        return int.from_bytes(fcntl.ioctl(self.fd, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
 
     def _read_rest(self) -> bytes:
         try:

@@ -4,23 +4,26 @@ import threading
 from collections.abc import Callable, Iterator
 from time import monotonic
 
+from prefork.config.routes import is_service_name
 from prefork.log import logger
 from prefork.proxy import addresses
 from prefork.proxy.registries.base import Registry, RegistryError
+
+Found = dict[str, list[str]]  # the numeric addresses behind each one that is listed
 
 _RETRY = 0.5
 _RESOLVE_EVERY = 5.0
 
 
 class Watch:
-    """A thread that calls `report` with a target's numeric addresses: after its first look, and at each change."""
+    """A thread that calls `report` with a target's addresses: after its first look, and at each change."""
 
-    def __init__(self, registry: Registry, target: str, report: Callable[[list[str]], object]) -> None:
+    def __init__(self, registry: Registry, target: str, report: Callable[[Found], object]) -> None:
         self._registry = registry
         self._target = target
         self._report = report
         self._stopped = threading.Event()
-        self._reported: list[str] | None = None
+        self._reported: Found | None = None
         self._resolved: dict[str, tuple[float, list[str]]] = {}  # by address: when, and to what
         self._complaint = ""
         threading.Thread(target=self._run, name=f"watch {target}", daemon=True).start()
@@ -36,7 +39,7 @@ class Watch:
                 if str(error) != self._complaint:
                     self._complaint = str(error)
                     logger.warning("%s The last known backends of %s go on serving.", error, self._target)
-                self._tell(self._reported or [])
+                self._tell(self._reported or {})
                 self._stopped.wait(_RETRY)
 
     def _follow(self) -> None:
@@ -47,10 +50,10 @@ class Watch:
                 self._complaint = ""
                 logger.info("The registry answers for %s again.", self._target)
             self._resolved = {address: self._resolve(address) for address in listed}
-            self._tell(sorted({each for _, found in self._resolved.values() for each in found}))
+            self._tell({address: sorted({*found}) for address, (_, found) in sorted(self._resolved.items())})
 
     def _lists(self) -> Iterator[list[str]]:
-        if addresses.is_service_name(self._target):
+        if is_service_name(self._target):
             yield from self._registry.watch(
                 self._target, after_outage=bool(self._complaint and self._reported)
             )
@@ -69,7 +72,7 @@ class Watch:
                 logger.warning("Cannot resolve the backend %s: %s.", address, error.strerror)
         return monotonic(), found
 
-    def _tell(self, backends: list[str]) -> None:
+    def _tell(self, backends: Found) -> None:
         if backends != self._reported:
             self._reported = backends
             self._report(backends)

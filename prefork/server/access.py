@@ -11,7 +11,7 @@ from prefork.net.peer import Peer
 
 _logger = logging.getLogger("prefork.access")
 _OWN_KEYS = frozenset(
-    "time level logger process pid message client method path status bytes duration_ms worker".split()  # noqa: SIM905
+    "time level logger process pid message client method path status bytes duration_ms worker backend".split()  # noqa: SIM905
 )
 
 
@@ -35,12 +35,19 @@ class AccessLog:
         self._handler = handler
         self._worker_id = worker_id
         self._fields = [*map(_Field, headers)]
+        self._backends: dict[Head, str] | None = None
         if not _logger.level:
             _logger.setLevel(logging.INFO)  # It was asked for by name, whatever --log-level says.
+
+    def add_backends(self) -> dict[Head, str]:
+        """From now on each record names the backend that has been entered here for its request."""
+        self._backends = {}
+        return self._backends
 
     def record(
         self, peer: Peer, head: Head | None, answer: Answer | None, status: int, size: int, seconds: float
     ) -> None:
+        backend = self._backends.pop(head, None) if self._backends and head else None
         if _logger.level > logging.INFO:
             return
         client = peer.origin(head)[0] if head else peer.address
@@ -48,6 +55,8 @@ class AccessLog:
         request = head.line.decode("latin-1").replace('"', "%22") if head else "-"
         message = f'{host} "{request}" {status} {size} {seconds * 1000:.2f}ms'
         extras = {each.key: each.read(head, answer) for each in self._fields} if self._fields else {}
+        if self._backends is not None:
+            extras = {**extras, "backend": backend}
         for key, value in extras.items():
             message += f" {key}={'-' if value is None else json.dumps(value)}"
         # A record costs more than the rest of a request, so make one only if the app has asked to see it.

@@ -22,6 +22,7 @@ from prefork.supervisor.loop import Supervisor
 from prefork.supervisor.post import Post
 from prefork.supervisor.records import Pool
 from prefork.supervisor.releases import Releases
+from prefork.supervisor.reporting.backend_totals import BackendTotals
 from prefork.supervisor.reporting.control import Control
 from prefork.supervisor.reporting.meter import Meter
 from prefork.supervisor.reporting.totals import Totals
@@ -122,6 +123,7 @@ class Master:
             from prefork.supervisor.integrations import discovery
 
             discovery.attach(supervisor)
+            view.backends = BackendTotals(supervisor) if settings.admin else None
         elif settings.register and self.command == "serve":
             from prefork.supervisor.integrations import registration
 

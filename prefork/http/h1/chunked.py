@@ -58,7 +58,7 @@ class ChunkedDecoder:
         room = self._max_body - self._total if self._max_body else len(data)
         keep, began = pieces.append, at
         line = _PLAIN_SIZE(data, at)
-        while line and 0 < (size := int(line[1], 16)) and at - began + size <= room:
+        while line and (size := int(line[1], 16)) > 0 and at - began + size <= room:
             start = line.end()
             end = start + size
             # One match checks the end of this chunk and reads the size of the next, if that is there.

@@ -11,6 +11,7 @@ from contextlib import closing
 from typing import Any
 from urllib.parse import quote
 
+from prefork.config.routes import backend_address
 from prefork.errors import PreforkError
 from prefork.proxy import addresses
 from prefork.proxy.registries.base import Instance, Registry, RegistryError
@@ -121,14 +122,14 @@ class Consul(Registry):
 
 
 def _instance(service: str, entry: Any) -> Instance | None:
-    """None for an entry that cannot be connected to, such as one with no port."""
-    node, registered = entry["Node"], entry["Service"]
-    address = addresses.join(registered.get("Address") or node["Address"], registered["Port"])
-    states = {check["Status"] for check in entry.get("Checks") or ()}
+    """None for an entry that cannot be connected to. Consul leaves out a field that is empty, such as the port."""
+    node, registered = entry.get("Node") or {}, entry["Service"]
+    host, port = registered.get("Address") or node.get("Address"), registered.get("Port")
+    states = {check.get("Status") for check in entry.get("Checks") or ()}
     health = next((state for state in _WORST_FIRST if state in states), "passing")
     try:
-        if not address.startswith("unix:"):
-            return Instance(service, addresses.checked(address), health, f"node {node.get('Node')}")
+        if host and port and not (address := addresses.join(host, port)).startswith("unix:"):
+            return Instance(service, backend_address(address), health, f"node {node.get('Node')}")
     except ValueError:
         pass
     return None

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from prefork.config.routes import backend_address, is_service_name
 from prefork.proxy import addresses
 from prefork.proxy.registries.base import Instance, Registry, RegistryError
 
@@ -96,7 +97,7 @@ class Directory(Registry):
             for name in os.listdir(self.name):
                 service, _, rest = name.partition("@")
                 pid, _, random = rest.partition("-")
-                ours = addresses.is_service_name(service) and pid.isdecimal() and len(random) == 8
+                ours = is_service_name(service) and pid.isdecimal() and len(random) == 8
                 if ours and name.startswith(prefix) and (address := _read(os.path.join(self.name, name))):
                     found.append((service, pid, address))
         return found
@@ -119,7 +120,7 @@ def _read(path: str) -> str | None:
         fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         with suppress(ValueError):
-            return addresses.checked(os.fsdecode(os.read(fd, 4096)))
+            return backend_address(os.fsdecode(os.read(fd, 4096)))
     else:
         with suppress(OSError):
             os.unlink(path)

@@ -6,10 +6,12 @@ So a worker that starts while the registry is down still gets the last good list
 import os
 from functools import partial
 
+from prefork.config import Settings
+from prefork.config.routes import is_service_name
 from prefork.log import logger
-from prefork.proxy import addresses, routes
+from prefork.proxy import routes
 from prefork.proxy.registries import open_registry
-from prefork.proxy.watching import Watch
+from prefork.proxy.watching import Found, Watch
 from prefork.supervisor.children import Child
 from prefork.supervisor.loop import Supervisor
 
@@ -23,6 +25,10 @@ def attach(supervisor: Supervisor) -> None:
     supervisor.on("stopped", discovery.on_stopped)
 
 
+def _targets(settings: Settings) -> set[str]:
+    return {route.target.name for route in routes.parse(settings.route)}
+
+
 class _Discovery:
     """One watch for each target that a living worker's routes name. A new worker waits for its first lists."""
 
@@ -31,17 +37,17 @@ class _Discovery:
         self._reactor = supervisor.reactor
         self._registry = open_registry(settings.registry)
         self._watches: dict[str, Watch] = {}  # by target
-        self._backends: dict[str, list[str]] = {}
+        self._backends: dict[str, Found] = {}
         self._wanted: dict[Child, set[str]] = {}
         self._waiting: dict[Child, int] = {}  # the pipe whose closing lets it start
-        if any(map(addresses.is_service_name, routes.parse(settings.route).values())):
+        if any(map(is_service_name, _targets(settings))):
             self._registry.check()
 
     def on_fork(self, child: Child) -> None:
         if child.record.slot.pool != "http":
             return
         child.fds["briefed"], self._waiting[child] = os.pipe()
-        self._wanted[child] = targets = set(routes.parse(child.record.release.settings.route).values())
+        self._wanted[child] = targets = _targets(child.record.release.settings)
         for target in targets - self._watches.keys():
             self._watches[target] = Watch(self._registry, target, partial(self._post, target))
         for target in targets & self._backends.keys():
@@ -62,18 +68,19 @@ class _Discovery:
         for child in list(self._waiting):
             self._release(child)
 
-    def _post(self, target: str, backends: list[str]) -> None:
+    def _post(self, target: str, backends: Found) -> None:
         self._reactor.call_from_thread(partial(self._on_change, target, backends))
 
-    def _on_change(self, target: str, backends: list[str]) -> None:
+    def _on_change(self, target: str, backends: Found) -> None:
         if target not in self._watches:
             return
         self._backends[target] = backends
         for child, targets in self._wanted.items():
             if target in targets:
                 self._tell(child, target)
-        if backends != sorted(target.split(",")):
-            logger.info("Backends of %s: %s.", target, ", ".join(backends) or "none")
+        numeric = sorted({address for each in backends.values() for address in each})
+        if numeric != sorted(target.split(",")):
+            logger.info("Backends of %s: %s.", target, ", ".join(numeric) or "none")
 
     def _tell(self, child: Child, target: str) -> None:
         child.send({"op": "backends", "target": target, "backends": self._backends[target]})

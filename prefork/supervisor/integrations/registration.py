@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Callable
 
+from prefork.config.routes import NAME_RULE, backend_address, is_service_name
 from prefork.errors import PreforkError
 from prefork.log import logger
 from prefork.process.listeners import Listener
@@ -25,8 +26,8 @@ _LAST_CHANCE = 0.2
 def attach(supervisor: Supervisor, listener: Listener) -> None:
     settings = supervisor.settings
     service = settings.register or ""
-    if not addresses.is_service_name(service):
-        raise PreforkError(f"Bad --register {service}. {addresses.NAME_RULE}")
+    if not is_service_name(service):
+        raise PreforkError(f"Bad --register {service}. {NAME_RULE}")
     registry = open_registry(settings.registry)
     address = _address(listener, settings.advertise, registry)
     registry.check(address)
@@ -47,7 +48,7 @@ def _address(listener: Listener, advertise: str | None, registry: Registry) -> s
     if advertise:
         match = _ADVERTISED(advertise)
         try:
-            return addresses.checked(f"{match[1]}:{match[2] or port}" if match else "")
+            return backend_address(f"{match[1]}:{match[2] or port}" if match else "")
         except ValueError:
             raise PreforkError(f"Bad --advertise {advertise}: give HOST, HOST:PORT or [HOST]:PORT.") from None
     if port is None:

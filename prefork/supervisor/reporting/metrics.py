@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate
 
 from prefork.lending.refusals import Cause
-from prefork.process import task_board
+from prefork.process import backend_board, task_board
 from prefork.process.scoreboard import BOUNDS
 from prefork.supervisor.records import Phase
 from prefork.supervisor.reporting import status
@@ -20,7 +20,7 @@ _Family = tuple[str, str, str, Mapping[str, float]]  # name, type, help, and val
 
 def exposition(view: View) -> str:
     lines = []
-    for name, kind, meaning, values in (*_of_work(view), *_of_processes(view)):
+    for name, kind, meaning, values in (*_of_work(view), *_of_backends(view), *_of_processes(view)):
         lines += [f"# HELP prefork_{name} {meaning}", f"# TYPE prefork_{name} {kind}"]
         lines += [f"prefork_{name}{labels} {value}" for labels, value in values.items()]
     return "\n".join(lines) + "\n"
@@ -45,6 +45,29 @@ def _of_work(view: View) -> Iterator[_Family]:
         by_state = {f'{{state="{state}"}}': n for state, n in view.job_counts.items()}
         yield "jobs", "gauge", "Jobs in the store, whichever server runs them.", by_state
         yield from _of_tasks(view)
+
+
+def _of_backends(view: View) -> Iterator[_Family]:
+    if not view.backends:
+        return
+    answers, failures, seconds, up = {}, {}, {}, {}
+    for address, row in view.backends.read().items():
+        label = f"backend={json.dumps(address, ensure_ascii=False)}"
+        for code in range(backend_board.FIRST_STATUS, backend_board.CELLS):
+            if row[code] or code == 200:
+                answers[f'{{{label},status="{code}"}}'] = int(row[code])
+        failures[f"{{{label}}}"] = int(row[backend_board.FAILURES])
+        seconds[f"{{{label}}}"] = row[backend_board.SECONDS]
+        up[f"{{{label}}}"] = int(not row[backend_board.ASIDE])
+    yield "backend_requests_total", "counter", "Requests that a backend answered.", answers
+    yield (
+        "backend_failures_total",
+        "counter",
+        "Times that it was not reached, broke off or timed out.",
+        failures,
+    )
+    yield "backend_wait_seconds_total", "counter", "Time until its answers began.", seconds
+    yield "backend_up", "gauge", "1 unless a worker has set it aside.", up
 
 
 def _of_tasks(view: View) -> Iterator[_Family]:

@@ -6,6 +6,7 @@ from time import monotonic
 from prefork.lending.desk import Desk
 from prefork.process.listeners import Listener
 from prefork.supervisor.loop import Supervisor
+from prefork.supervisor.reporting.backend_totals import BackendTotals
 from prefork.supervisor.reporting.meter import Meter
 from prefork.supervisor.reporting.task_totals import TaskTotals
 from prefork.supervisor.reporting.totals import Totals
@@ -25,6 +26,7 @@ class View:
     job_store: str | None = None  # its URL, less the password
     job_counts: dict[str, int] = field(default_factory=dict)  # by state
     tasks: TaskTotals = field(default_factory=TaskTotals)
+    backends: BackendTotals | None = None
     started_at: float = field(default_factory=monotonic)
 
     @property
