@@ -26,6 +26,7 @@ class Lifespan:
         self._replies: asyncio.Queue[Message] = asyncio.Queue()
         self._task: asyncio.Task[None] | None = None
         self._awaited: str | None = None  # the event that the app has yet to answer
+        self._has_failed = False  # It has said so, with the cause, which frameworks then raise as well.
 
     async def start(self) -> None:
         self._task = asyncio.create_task(self._run())
@@ -69,13 +70,14 @@ class Lifespan:
             return False
         if isinstance(error, asyncio.CancelledError) and self._awaited != "startup":
             return False  # It has awaited a task that it had cancelled, which is an end like any other.
-        if self._awaited is None and self._replies.empty():
-            logger.error("The app's lifespan has failed while it was serving", exc_info=error)
+        if self._awaited is None and not self._has_failed:
+            logger.error("The app's lifespan has raised", exc_info=error)
         return True
 
     async def _send(self, message: Message) -> None:
         if not message["type"].startswith("lifespan."):
-            raise _NotLifespan
+            raise _NotLifespan(f"The app sent {message['type']!r} in its lifespan.")
+        self._has_failed |= message["type"].endswith(".failed")
         self._reply(message)
 
     def _reply(self, message: Message) -> None:
