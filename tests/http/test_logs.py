@@ -99,3 +99,30 @@ def test_an_app_can_take_the_access_log_over(serve, write):
     server.ask("/raise")
     server.wait_log("OWN .*'status': 500")
     server.wait_log("a secret of the app")  # dictConfig has not silenced the server's own log.
+
+
+@pytest.mark.parametrize("interface", INTERFACES)
+def test_headers_of_either_side_can_be_added_to_each_record(serve, interface):
+    names = ["User-Agent", "x-id", "request:X-Id", "response:x-id", "Path"]
+    flags = [part for name in names for part in ("--access-log-field", name)]
+    server = serve(f"sample:{interface}", "--access-log", *flags)
+    server.ask("/header?name=X-Id&value=out", headers={"X-Id": "in", "User-Agent": 'a" x-id="b', "Path": "p"})
+    server.ask("/header?name=X-Id&value=out")
+    with server.connect() as client:
+        client.send(b"nonsense\r\n\r\n").read()
+    server.stop()
+    assert re.findall(r"\dms (.*)", server.log) == [
+        r'user-agent="a\" x-id=\"b" x-id="in" request:x-id="in" response:x-id="out" header:path="p"',
+        'user-agent=- x-id="out" request:x-id=- response:x-id="out" header:path=-',
+        "user-agent=- x-id=- request:x-id=- response:x-id=- header:path=-",
+    ]
+
+
+def test_in_json_an_added_header_is_a_key_and_a_repeated_one_is_joined(serve):
+    flags = ("--log-format", "json", "--access-log-field", "x-id,status,referer")
+    server = serve("sample:wsgi", "--access-log", *flags, wait=False)
+    server.url, server.host, server.port = "", "127.0.0.1", int(server.wait_log(r"Listening on \S+:(\d+)")[1])
+    server.ask(headers={"X-Id": "one", "x-id": "two", "Status": "200 forged"})
+    record = json.loads(server.wait_log(r".*prefork\.access.*\n")[0])
+    wanted = {"x-id": "one, two", "status": 200, "header:status": "200 forged", "referer": None}
+    assert {key: record[key] for key in wanted} == wanted
