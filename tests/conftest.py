@@ -48,9 +48,14 @@ def serve(launch):
 
 
 @pytest.fixture(scope="module")
-def serve_for_module(tmp_path_factory):
+def launch_for_module(tmp_path_factory):
     with _launcher(tmp_path_factory.mktemp("server")) as launch:
-        yield _serving(launch)
+        yield launch
+
+
+@pytest.fixture(scope="module")
+def serve_for_module(launch_for_module):
+    return _serving(launch_for_module)
 
 
 @pytest.fixture

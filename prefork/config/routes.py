@@ -79,6 +79,8 @@ def parse(text: str) -> Route:
     for key in options.keys() - _OPTIONS:
         raise _unknown(key, _OPTIONS)
     host, prefix = _host(host), v.url_prefix(slash + path)
+    if prefix.endswith("*"):
+        raise ValueError("a prefix is no pattern: /api takes all that is under it.")
     health = _health(options["health"], host) if "health" in options else ""
     target = _target(to, options.get("weights"))._replace(
         ca=options.get("ca", ""), server_name=options.get("server_name", ""), health=health
@@ -127,7 +129,7 @@ def _target(to: str, weights: str | None) -> Target:
     """An address that is listed twice has both weights, and one whose weight is 0 is left out."""
     if ":" not in to:
         if not is_service_name(to):
-            raise ValueError(f"give a service or HOST:PORT. {NAME_RULE}")
+            raise ValueError(f"Give a service or HOST:PORT. {NAME_RULE}")
         if weights is not None:
             raise ValueError("weights go with a list of addresses, and not with a service.")
         return Target(to)

@@ -63,6 +63,8 @@ class Failover(Relay):
     def on_unanswered(self, upstream: Upstream, why: str, arrived: bool) -> None:
         if not upstream.connected:
             self.pool.note_failure(why, reachable=False)
+            if upstream.reached:
+                self._verdict = 502
             self._retry()
         elif not upstream.idle_since or self._unread:
             self._fail(502, why, arrived)

@@ -30,12 +30,13 @@ class User(Protocol):
 
 
 class Upstream(Stream):
-    __slots__ = ("connected", "error", "idle_since", "unreceived", "user")
+    __slots__ = ("connected", "error", "idle_since", "reached", "unreceived", "user")
 
     def __init__(self, reactor: Reactor, sock: socket.SocketType, user: User) -> None:
         """Call `dial` next, or `begin` if the socket is connected already."""
         super().__init__(reactor, sock)
         self.user: User | None = user
+        self.reached = False  # it was accepted, though a TLS handshake may have failed since
         self.connected = False
         self.idle_since = 0.0  # when it last went into the pool; 0 if it never has
         self.error = ""  # why it was lost; empty if the backend closed it in good order
@@ -63,6 +64,7 @@ class Upstream(Stream):
             self.error = os.strerror(code)
             self.close()
         elif self.user:
+            self.reached = True
             self.begin()
             if self.connected:
                 self.user.on_connected()

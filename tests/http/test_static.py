@@ -186,3 +186,50 @@ def test_a_missing_directory_stops_the_start(serve):
     server = serve("sample:wsgi", "--static", "/static=nowhere", wait=False)
     assert server.wait() == 1
     assert "nowhere is not a directory" in server.log and "Traceback" not in server.log
+
+
+def test_a_compressed_sibling_is_sent_to_those_who_take_it_unless_it_is_stale(serve, write, tmp_path):
+    for name in ("a.js", "a.js.gz", "a.js.br", "a.js.zst", "b.bin", "b.bin.gz", "c.js"):
+        write(f"site/{name}", name)
+    write("secret", "SECRET")
+    (tmp_path / "site/c.js.gz").symlink_to("../secret")
+    os.utime(tmp_path / "site/a.js.zst", (1, 1))
+    server = serve("sample:wsgi", "--static", "/=site")
+
+    def ask(codings, path="/a.js", **more):
+        return server.ask(path, headers={"Accept-Encoding": codings, **more})
+
+    replies = [ask(each) for each in ("zstd", "gzip, br;q=0.5", "gzip, br")]
+    assert [(each.text, each.headers["Content-Encoding"]) for each in replies] == [
+        ("a.js", None),
+        ("a.js.gz", "gzip"),
+        ("a.js.br", "br"),
+    ]
+    assert len({each.headers["ETag"] for each in replies}) == 3
+    assert {(each.headers["Vary"], each.headers.get_content_type()) for each in replies} == {
+        ("accept-encoding", "text/javascript")
+    }
+    again = ask("br", **{"If-None-Match": replies[2].headers["ETag"]})
+    assert (again.status, again.headers["Vary"]) == (304, "accept-encoding")
+    assert ask("br", Range="bytes=2-").text == "js"
+    assert [ask("gzip", path).text for path in ("/b.bin", "/c.js")] == ["b.bin", "c.js"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "usual"),
+    [((), "no-cache"), (("--static-max-age", "1h"), "max-age=3600")],
+    ids=["default", "1h"],
+)
+def test_only_a_file_that_cannot_change_is_cached_for_ever(serve, write, flags, usual):
+    for_ever = "max-age=31536000, immutable"
+    expected = dict.fromkeys(["app.css", "app.20270104.js", "me.3fa85f64.png"], usual)
+    expected |= dict.fromkeys(
+        ["app.55e7cbb9ba48.css", "main.1f2e3d4c.chunk.js", "assets/a-Bx_9.png"], for_ever
+    )
+    for name in expected:
+        write(f"site/{name}", "")
+    server = serve("sample:wsgi", "--static", "/=site", "--static-immutable", "/assets/*", *flags)
+    for asking in ({}, {"If-None-Match": "*"}):
+        assert {
+            name: server.ask(f"/{name}", headers=asking).headers["Cache-Control"] for name in expected
+        } == expected

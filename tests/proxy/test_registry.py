@@ -13,6 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
+from prefork.proxy.registries import open_registry
 from tests.proxy.support import Load, Peer, answerers, wait_answerers
 from tests.support import Program, need, until
 
@@ -249,3 +250,18 @@ def test_a_registry_that_never_answers_holds_up_no_master(proxy, serve, backend)
     app.signal(signal.SIGTERM)
     assert proxy("--route", "/=api", "--registry", url).ask().status == 503
     assert app.wait() == 0
+
+
+def test_an_entry_that_consul_gives_with_fields_left_out_is_skipped(backend):
+    entries = [
+        {"Node": {"Address": "10.0.0.1"}, "Service": {}},
+        {"Node": {}, "Service": {"Port": 1}},
+        {"Node": {"Address": "10.0.0.1"}, "Service": {"SocketPath": "/run/a.sock"}, "Checks": None},
+        {"Node": {"Address": "10.0.0.1"}, "Service": {"Port": 2}},
+    ]
+
+    def agent(peer):
+        peer.request()
+        peer.answer(json.dumps(entries).encode())
+
+    assert next(open_registry(f"consul://{backend(agent).address}").watch("api")) == ["10.0.0.1:2"]
