@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.ops.support import ADMIN, NOBODY, as_ordinary_user, metrics
+from tests.ops.support import ADMIN, NOBODY, as_ordinary_user, metrics, status
 from tests.support import GUARD, PREFORK, Program, request_bytes, until
 
 LOOPS = ["sample:wsgi", "sample:asgi"]
@@ -138,6 +138,8 @@ def test_no_request_waits_for_a_worker_whose_gil_is_held(serve, write, connect, 
     clients = connect(server, 8 * kept_alive)
     for client in clients:
         client.ask()
+    # A thread that had answered, and not yet let go of its connection, would be caught by the GIL too.
+    until(lambda: not any(each["connections"] or each["running"] for each in status(server)["workers"]))
     holder = connect(server, 1)[0].send(request_bytes("/hold"))
     server.wait_log("holding")
     answered_by = {client.ask().text for client in clients} | {server.ask().text for _ in range(8)}
