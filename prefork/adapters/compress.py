@@ -11,7 +11,6 @@ import errno
 import os
 import re
 import socket
-from collections.abc import Callable
 
 from prefork.adapters.encoders import ENCODERS, Encoder
 from prefork.http import codings
@@ -178,8 +177,8 @@ class _Compressing(Request):
     def hang_up(self) -> None:
         self._inner.hang_up()
 
-    def hand_over(self, on_drain: Callable[[], object]) -> socket.socket:
-        return self._inner.hand_over(on_drain)
+    def hand_over(self) -> socket.socket:
+        return self._inner.hand_over()
 
     def begin_work(self) -> None:
         self._inner.begin_work()
