@@ -4,6 +4,7 @@ from typing import Any
 
 from prefork.adapters.call import AsgiApp, Call
 from prefork.adapters.tasks import Tasks
+from prefork.adapters.tls import asgi_extension
 from prefork.config import Settings
 from prefork.http.head import PERCENT
 from prefork.server.request import Request
@@ -39,7 +40,7 @@ class AsgiAdapter:
             "server": peer.server,
             "headers": head.headers(),
             "state": self._state.copy(),
-            "extensions": {},
+            "extensions": {"tls": asgi_extension(peer.security)} if peer.security else {},
         }
         if b"upgrade" in head.layout.places and head.wants_websocket:
             from prefork.adapters.websocket import serve_websocket  # Its library is slow to import.

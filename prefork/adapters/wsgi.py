@@ -13,6 +13,7 @@ from prefork.adapters.blocking import ENDED, UNSENT, BlockingAdapter, Responder,
 from prefork.adapters.faults import report
 from prefork.adapters.spool import Body
 from prefork.adapters.wsgi_socket import ENVIRON_KEY, AppSocket, advise_threads
+from prefork.adapters.tls import wsgi_variables
 from prefork.config import Settings
 from prefork.http.answer import Answer
 from prefork.http.errors import BadResponse
@@ -180,6 +181,8 @@ class WsgiAdapter(BlockingAdapter):
         client, environ["wsgi.url_scheme"] = peer.origin(head)
         if client:
             environ["REMOTE_ADDR"], environ["REMOTE_PORT"] = client[0], f"{client[1]}"
+        if peer.security:
+            environ.update(wsgi_variables(peer.security))
         host, port = peer.server
         environ["SERVER_NAME"], environ["SERVER_PORT"] = (host, f"{port}") if port else ("localhost", "80")
         environ["wsgi.input"] = BytesIO(body) if isinstance(body, bytes) else body

@@ -1,7 +1,7 @@
 """Every setting, declared once. Flags, environment variables, TOML keys and the docs all derive from here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from prefork.config import job_pools, routes
@@ -94,8 +94,23 @@ class Settings:
     socket_mode: int = _setting(
         "666", v.file_mode, "MODE", "The permissions of a unix: socket, which belongs to --user and --group.",
         fixed=True)
-    certfile: str | None = _setting(None, v.text, "FILE", "Serve TLS with this PEM certificate chain.", HTTP)
-    keyfile: str | None = _setting(None, v.text, "FILE", "Its private key, if that is in a file of its own.", HTTP)
+    certfile: tuple[str, ...] = _setting(
+        None, v.text, "FILE", "Serve TLS with this PEM certificate chain. Of several, the client's name chooses.",
+        HTTP, separator=";")
+    keyfile: tuple[str, ...] = _setting(
+        None, v.text, "FILE", "Its private key, if that is in a file of its own.", HTTP, separator=";")
+    client_ca: str | None = _setting(
+        None, v.text, "FILE", "Ask clients for a certificate from one of these PEM authorities.", HTTP)
+    client_cert: str = _setting(
+        "required", v.choice("optional", "required"), "WHEN", "With --client-ca: optional or required.", HTTP)
+    http_bind: tuple[str, ...] = _setting(
+        None, v.address, "ADDRESS", "Beside TLS, take plain HTTP here and redirect it, except for ACME's challenges.",
+        HTTP, separator=",", fixed=True)
+    front_workers: int | None = _setting(
+        "auto", v.workers, "N", "Processes in which TLS and HTTP/2 end; auto is one for every four CPUs.", HTTP)
+    sticky: str | None = _setting(
+        None, v.choice("client", "cookie"), "BY", "Keep each visitor to one worker or backend: client or cookie.",
+        HTTP, fixed=True)
     h2c: bool = _setting(
         "off", v.switch, "", "Also speak HTTP/2 without TLS, to clients that begin with it.", HTTP, fixed=True)
     proxy_protocol: bool = _setting(
@@ -201,6 +216,16 @@ class Settings:
     user: str | None = _setting(None, v.text, "NAME", "Run workers as this user.", short="-u", fixed=True)
     group: str | None = _setting(None, v.text, "NAME", "Run workers in this group.", short="-g", fixed=True)
 # fmt: on
+
+    @classmethod
+    def from_message(cls, values: dict[str, Any]) -> "Settings":
+        """From JSON, which has no tuples, and from a master that may be of another version."""
+        known: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+        return cls(**{name: value for name, value in known.items() if name in DECLARATIONS})
+
+    def behind_front(self) -> "Settings":
+        """For the workers' side of a front's socket pairs. The front closes idle ones, as only it can do safely."""
+        return replace(self, keep_alive=3600.0)
 
 
 DECLARATIONS: dict[str, Declaration] = {each.name: each.metadata["declaration"] for each in fields(Settings)}

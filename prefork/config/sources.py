@@ -75,6 +75,8 @@ def read(
         if command == "serve"
         else []
     )
+    if "client_cert" in chosen and not chosen.get("client_ca"):
+        raise PreforkError("--client-cert needs --client-ca, to say whose certificates count.")
     return Configuration(_checked(Settings(**defaults | chosen | address)), variables, remarks)
 
 
@@ -87,7 +89,7 @@ def merge_reread(running: Settings, reread: Settings) -> tuple[Settings, list[st
     """The settings after a reload, and the names of the changed ones that only a restart can apply."""
     stuck = [n for n, d in DECLARATIONS.items() if d.fixed and getattr(running, n) != getattr(reread, n)]
     if bool(running.certfile) != bool(reread.certfile):
-        stuck += ["certfile", "keyfile"]
+        stuck += ["certfile", "keyfile", *["client_ca"] * (running.client_ca != reread.client_ca)]
     return replace(reread, **{name: getattr(running, name) for name in stuck}), stuck
 
 
@@ -120,8 +122,11 @@ def _bind(addresses: tuple[str, ...], layers: Iterable[_Layer]) -> tuple[str, ..
 def _checked(settings: Settings) -> Settings:
     if not settings.bind:
         raise PreforkError("The setting 'bind' is empty. Give at least one address.")
-    if settings.keyfile and not settings.certfile:
-        raise PreforkError("--keyfile needs --certfile.")
+    for name in ("keyfile", "client_ca", "http_bind"):
+        if getattr(settings, name) and not settings.certfile:
+            raise PreforkError(f"{flag(name)} needs --certfile.")
+    if settings.keyfile and len(settings.keyfile) != len(settings.certfile):
+        raise PreforkError("Give one --keyfile for each --certfile, in the same order.")
     if settings.jobs_path is not None and not settings.jobs:
         raise PreforkError("--jobs-path needs --jobs MODULE:QUEUE.")
     if settings.jobs_path == "":

@@ -54,6 +54,7 @@ class Desk:
         capacity: Callable[[], int],
     ) -> None:
         self.refused: Counter[Cause] = Counter()  # requests that the master answered with 503
+        self.speaks_http1 = True  # or else a client that is refused is only hung up on
         self.queue = ReadyQueue(self._refuse)
         self.parking = Parking(reactor, self._enqueue)
         self._reactor = reactor
@@ -90,6 +91,10 @@ class Desk:
         """Take over a new connection."""
         os.set_blocking(fd, False)
         self.parking.park(Client(fd, listener), used=False)
+
+    def surrender(self) -> list[int]:
+        """Give up the connections whose requests are waiting, for another desk to admit."""
+        return [client.fd for client in self.queue.take_all()]
 
     # Workers
 
@@ -135,10 +140,8 @@ class Desk:
 
     def _turn_away(self, client: Client, cause: Cause) -> None:
         self.refused[cause] += 1
-        in_tls = self._listeners and self._settings().certfile
-        self.parking.refuse(
-            client, b"" if in_tls else parting_words(503, cause.detail, (b"retry-after", b"1"))
-        )
+        words = parting_words(503, cause.detail, (b"retry-after", b"1")) if self.speaks_http1 else b""
+        self.parking.refuse(client, words)
 
     def _on_adopted(self) -> None:
         self._share_out_room()
@@ -244,7 +247,8 @@ class Desk:
         self._reception.accept(self._share_out_room())
         self._stopping = True
         # An inherited listener belongs to whoever started us, and must go on listening.
-        self._reception.close(shut_down=not any(each.startswith("fd:") for each in self._settings().bind))
+        addresses = (*self._settings().bind, *self._settings().http_bind)
+        self._reception.close(shut_down=not any(each.startswith("fd:") for each in addresses))
         self._accounts.reclaim(monotonic(), backlog=False)
         self._wake()
 

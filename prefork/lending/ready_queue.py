@@ -195,6 +195,11 @@ class ReadyQueue:
         if recalled:
             self.waiting = deque(sorted((*recalled, *self.waiting), key=lambda each: each.since))
 
+    def take_all(self) -> list[Client]:
+        self._recall()
+        taken, self.waiting = list(self.waiting), deque()
+        return taken
+
     # Stopping
 
     def end_if_empty(self) -> None:

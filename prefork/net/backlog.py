@@ -3,16 +3,21 @@
 import errno
 import os
 import socket
-import ssl
 from collections import deque
 
 from prefork.net.space import Holding, SpillFile
 
-WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
-
 _SEGMENT = 64 << 20  # spilled bytes go in files of this size, so that disk comes back as the client reads
 _TURN = 4 << 20  # the most that one flush sends, so that a fast reader does not keep the others waiting
-TLS_RECORD = 16384
+_PIECE = 1 << 16  # of a file that has to pass through this process
+
+
+class Encrypting:
+    """Marks a socket whose descriptor must not be written to directly."""
+
+    def say_goodbye(self) -> None:
+        """Tell the other side that it has had everything, and that nothing was cut off on the way."""
+        raise NotImplementedError
 
 
 class FileRange:
@@ -25,8 +30,8 @@ class FileRange:
         self.spill = spill
 
     def send(self, sock: socket.SocketType) -> int:
-        if isinstance(sock, ssl.SSLSocket):
-            piece = os.pread(self.fd, min(self.left, TLS_RECORD), self.offset)
+        if isinstance(sock, Encrypting):
+            piece = os.pread(self.fd, min(self.left, _PIECE), self.offset)
             sent = sock.send(piece) if piece else 0
         else:
             sent = os.sendfile(sock.fileno(), self.fd, self.offset, min(self.left, _TURN))
@@ -78,7 +83,7 @@ class Backlog:
                     self._items[0] = item[sent:]
                     if sent == len(item):
                         self._release(self._items.popleft())
-        except WOULD_BLOCK:
+        except BlockingIOError:
             pass
         self.size -= total
         if self._holding:

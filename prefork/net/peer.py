@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from socket import AF_INET, AF_INET6, inet_ntop, inet_pton
+from typing import NamedTuple
 
 from prefork.http.head import Head, tokens
 
@@ -67,10 +68,30 @@ class TrustedProxies:
         return client
 
 
+class ClientCertificate(NamedTuple):
+    """One that --client-ca has vouched for."""
+
+    pem: str
+    subject: str  # as RFC 4514 spells it
+    common_name: str
+    issuer: str
+    serial: str
+    begins: str
+    ends: str
+
+
+class Security(NamedTuple):
+    """What a TLS handshake settled. The numbers are those of the protocol."""
+
+    version: int
+    cipher: int
+    certificate: ClientCertificate | None
+
+
 class Peer:
     """The two ends of a connection, as its socket knows them."""
 
-    __slots__ = ("_proxies", "_trusted", "address", "scheme", "server")
+    __slots__ = ("_proxies", "_trusted", "address", "note", "scheme", "security", "server")
 
     def __init__(
         self, address: Address | None, server: Endpoint, scheme: str, proxies: TrustedProxies
@@ -78,6 +99,8 @@ class Peer:
         self.address = address  # None on a Unix socket
         self.server = server
         self.scheme = scheme
+        self.security: Security | None = None
+        self.note = b""  # what a front tells the workers of all this, once it has had to
         self._proxies = proxies
         self._trusted: bool | None = None  # None until a request has made it matter
 

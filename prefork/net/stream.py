@@ -2,12 +2,11 @@
 
 import select
 import socket
-import ssl
 from functools import partial
 from time import monotonic
 
 from prefork.log import logger
-from prefork.net.backlog import WOULD_BLOCK, Backlog, FileRange
+from prefork.net.backlog import Backlog, FileRange
 from prefork.net.space import Holding, Space
 from prefork.process.poller import BROKEN, READ, WRITE
 from prefork.process.reactor import Reactor
@@ -55,11 +54,9 @@ class Stream:
         sent = 0
         if self.backlog is None:
             try:
-                sent = self.sock.send(data)
-                while sent != len(data):  # TLS takes one record at a time
-                    sent += self.sock.send(memoryview(data)[sent:])
-                return
-            except WOULD_BLOCK:
+                if (sent := self.sock.send(data)) == len(data):
+                    return
+            except BlockingIOError:
                 pass
             except OSError:
                 return self.close()
@@ -68,7 +65,7 @@ class Stream:
     def send_together(self, *pieces: bytes, flags: int = 0) -> None:
         """In one call if possible, with no copying: a head that travels alone wakes the client for nothing."""
         sent = 0
-        if self.backlog is None and not isinstance(self.sock, ssl.SSLSocket):
+        if self.backlog is None:
             try:
                 sent = self.sock.sendmsg(pieces, (), flags)
             except OSError:

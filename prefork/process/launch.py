@@ -17,7 +17,7 @@ from prefork.log import clock
 # The app's directory must not shadow our imports. The master's own prefork is the last resort.
 _BOOT = (
     "import sys; sys.flags.safe_path or sys.path.pop(0); sys.path.append(sys.argv.pop(1)); "
-    "from prefork.worker.template import main; main()"
+    "from {0} import {1}; {1}()"
 )
 _OUR_PARENT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _OPTIONS_WITH_A_VALUE = ("W", "X")
@@ -31,7 +31,7 @@ class Launch:
     def __init__(self, python: str, directory: str, likely: str = "") -> None:
         self.terms = (python, directory, environment := _environment(directory))
         self.sock, theirs = socket.socketpair()
-        boot = [python, *interpreter_options(sys.orig_argv), "-c", _BOOT, _OUR_PARENT]
+        boot = command_for(python, "prefork.worker.template", "main")
         try:
             self.process = subprocess.Popen(
                 [*boot, likely, str(theirs.fileno())],
@@ -47,6 +47,11 @@ class Launch:
 
 
 _early: Launch | None = None
+
+
+def command_for(python: str, module: str, function: str) -> list[str]:
+    """A command that calls one of our functions in a fresh interpreter."""
+    return [python, *interpreter_options(sys.orig_argv), "-c", _BOOT.format(module, function), _OUR_PARENT]
 
 
 def head_start(arguments: list[str]) -> None:

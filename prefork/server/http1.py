@@ -196,6 +196,10 @@ class Http1Session(Session):
         else:
             self.refuse(BadMessage(408, "The request took too long to arrive."))
 
+    @property
+    def expecting(self) -> bool:
+        return self._phase is READY or (self._phase is not SERVING and self._keep_alive)
+
     def on_drain(self) -> None:
         if self.request and self.request.exchange:
             self.request.exchange.on_drain()

@@ -9,7 +9,6 @@ No request has a timer of its own. A sweep, a few times a second, deals with eve
 import math
 import os
 import socket
-import ssl
 import struct
 import threading
 from collections.abc import Callable
@@ -50,7 +49,7 @@ class Site:
     space: Space
     listeners: list[socket.socket]
     addresses: list[Endpoint]  # by listener
-    tls: ssl.SSLContext | None = None
+    fronted: bool = False  # every connection is a front's
     access_log: AccessLog | None = None
     lanes: "list[Lane]" = field(default_factory=list)
 
@@ -75,14 +74,12 @@ class Lane:
         self.load = Load(seat, index, reactor, blocking)
         self.meter = Meter(page, site.access_log, self._after_slow_request)
         self.field_parser = FieldParser()
-        self.borrower = Borrower(
-            seat, index, reactor, self._on_lapse, escrow=bool(settings.timeout and not site.tls)
-        )
+        self.borrower = Borrower(seat, index, reactor, self._on_lapse, escrow=bool(settings.timeout))
         first = site.lanes[0].intake if site.lanes else None
         self.intake: Intake = Intake(self, seat, [each.dup() for each in site.listeners], first)
 
         self._orders = seat.board.orders
-        self._proxies = TrustedProxies(settings.trusted_proxy)
+        self.proxies = TrustedProxies(settings.trusted_proxy)
         self._interval = min(_SWEEP, settings.timeout / 10 or _SWEEP)
         self._swept_at = monotonic()
         page.counts[THREAD], page.counts[AWAITS] = threading.get_ident(), not blocking
@@ -102,10 +99,6 @@ class Lane:
         sock.setblocking(False)
         try:
             address = sock.getpeername()  # fails if the client has reset it while it waited
-            if self.site.tls:
-                plain = socket.socket(fileno=sock.detach())
-                plain.setblocking(False)
-                sock = self.site.tls.wrap_socket(plain, server_side=True, do_handshake_on_connect=False)
             usable = sock.fileno() < self.page.capacity
         except OSError:
             usable = False
@@ -116,9 +109,7 @@ class Lane:
                 refusals.log_unread(sock.fileno(), refusals.Cause.CLIENT_LEFT)
             return sock.close()
         transport = self.enter(sock, address[:2] if type(address) is tuple else None, listener, ticket)
-        if self.site.tls:
-            transport.pin()
-        elif not (ticket or self.site.seat.master_has_room):
+        if not (ticket or self.site.seat.master_has_room):
             transport.pin()
             transport.reusable = False
         transport.on_event(READ)
@@ -131,7 +122,7 @@ class Lane:
         self, sock: socket.SocketType, address: Address | None, listener: int, ticket: int = 0
     ) -> Transport:
         site = self.site
-        peer = Peer(address, site.addresses[listener], "https" if site.tls else "http", self._proxies)
+        peer = Peer(address, site.addresses[listener], "http", self.proxies)
         loan = self.borrower.enter(sock.fileno(), listener, ticket)
         transport = self.transports[loan.fd] = Transport(
             self, sock, loan, peer, site.space if self.blocking else None
@@ -240,7 +231,7 @@ class Lane:
                 self._check(transport, now, attended)
         self.borrower.flush()
         load.publish(len(self.transports))
-        if load.busy > 1 / 3 and (surplus := load.surplus()) > 2 + load.held // 8 and not self.site.tls:
+        if load.busy > 1 / 3 and (surplus := load.surplus()) > 2 + load.held // 8:
             self.shed(surplus // 2)
             self.intake.pause(0.003)  # or they would come straight back
         elif self.draining.stage is Stage.OPEN and self.transports:

@@ -5,7 +5,6 @@ one that is resting without first calling `wake`. The rules of that are in `pref
 """
 
 import socket
-import ssl
 from time import monotonic
 from typing import Protocol
 
@@ -13,7 +12,7 @@ from prefork.config import Settings
 from prefork.lending import refusals
 from prefork.lending.borrower import Borrower, Loan
 from prefork.lending.load import Load
-from prefork.net.backlog import WOULD_BLOCK
+from prefork.net.backlog import Encrypting
 from prefork.net.pace import Pace
 from prefork.net.peer import Peer
 from prefork.net.space import Space
@@ -30,6 +29,11 @@ class Session:
     """The protocol on one transport. It may put another in its place, by assigning to `Transport.session`."""
 
     __slots__ = ()
+
+    @property
+    def expecting(self) -> bool:
+        """Another request may begin, although the worker is stopping."""
+        return False
 
     def on_data(self, data: bytes) -> None:
         raise NotImplementedError
@@ -120,7 +124,7 @@ class Transport(Stream):
             return None if self.closed else self.session.on_nothing()
         try:
             data = self.sock.recv(_READ_SIZE)
-        except WOULD_BLOCK:
+        except BlockingIOError:
             return self.session.on_nothing()
         except OSError:
             return self.close()
@@ -232,11 +236,8 @@ class _Closing(Session):
 
     def on_flushed(self) -> None:
         transport = self._transport
-        try:
-            if isinstance(transport.sock, ssl.SSLSocket):
-                transport.sock.unwrap()
-        except (OSError, ValueError):
-            pass  # Our close_notify has gone; the client's is not worth waiting for.
+        if isinstance(transport.sock, Encrypting):
+            transport.sock.say_goodbye()
         if transport.ended or not self._expect_more:
             return transport.close()
         self._pace.forgive()

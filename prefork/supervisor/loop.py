@@ -36,7 +36,7 @@ from prefork.supervisor import records as r
 from prefork.supervisor.children import Child
 from prefork.supervisor.policy import Policy
 from prefork.supervisor.program import Program
-from prefork.supervisor.releases import Prepared, Releases
+from prefork.supervisor.releases import Prepared, Releases, lasting_part
 from prefork.supervisor.templates import Place, Template
 
 _LONGEST_SLEEP = 1.0
@@ -51,7 +51,7 @@ class Supervisor:
 
     def __init__(self, releases: Releases, first: Prepared) -> None:
         self.reactor = Reactor()
-        self.policy = Policy(first.release, headroom.for_worker)
+        self.policy = Policy(first.release, headroom.for_worker, lasting_part(first.release))
         self.children: dict[int, Child] = {}
         self.templates: dict[r.Release, Template] = {}
         self.place = releases.place
@@ -64,13 +64,17 @@ class Supervisor:
         self.rereading = False  # the first part of a reload, before the policy hears of it
         # A graceful stop begins when this calls its argument. Until then the server serves as usual.
         self.before_stop: Callable[[Callable[[], object]], object] = lambda proceed: proceed()
+        # The workers are told to stop when this calls its argument, after that and --drain-delay.
+        self.before_drain: Callable[[Callable[[], object]], object] = lambda proceed: proceed()
+        self._winding_down = False  # it has been called
         # Each says whether work is waiting with no worker to do it.
         self.stranded: list[Callable[[], bool]] = []
-        self._releases = releases
-        self._reload_wanted = False
+        self.releases = releases
+        self._reload_wanted = self._stop_announced = False
         self._failure: str | None = None
         self._listeners: dict[str, list[Callable[..., object]]] = defaultdict(list)
-        self._add_template(first.release, first.place)
+        for release in self.policy.releases:
+            self._add_template(release, first.place)
 
     @property
     def settings(self) -> Settings:
@@ -132,15 +136,20 @@ class Supervisor:
             self.stop_delayed_by = "a worker to start, and answer the requests that have arrived"
             self.reactor.call_later(_RECHECK, partial(self._stop_when_staffed, deadline))
         else:
-            self._begin_stop()
+            self._winding_down = True
+            self.before_drain(self._begin_stop)
 
     def _begin_stop(self, at_once: bool = False) -> None:
         self.stop_delayed_by = ""
         if at_once or not self.policy.stopping:
             logger.info("Stopping at once." if at_once else "Stopping.")
-        if not self.policy.stopping:
-            self.emit("stopping")
+        self._announce_stop()
         self.policy.stop(monotonic(), at_once)
+
+    def _announce_stop(self) -> None:
+        if not self._stop_announced:
+            self._stop_announced = True
+            self.emit("stopping")
 
     # The loop
 
@@ -188,6 +197,8 @@ class Supervisor:
                 self._begin_reload()
             seen = self.policy.changes
             actions = self.policy.step(monotonic())
+            if self.policy.stopping:  # It may have decided so itself.
+                self._announce_stop()
             for action in actions:
                 self._perform(action)
             if not actions and seen == self.policy.changes:
@@ -199,7 +210,7 @@ class Supervisor:
         self._reload_wanted, self.rereading = False, True
         self.reloads += 1
         self.emit("rereading")
-        self._releases.prepare_next(self.policy.current, self.reactor, self._on_prepared)
+        self.releases.prepare_next(self.policy.current, self.reactor, self._on_prepared)
 
     def _on_prepared(self, prepared: Prepared) -> None:
         self.rereading = False
@@ -240,7 +251,7 @@ class Supervisor:
             case r.Spawn(worker):
                 self._spawn(worker)
             case r.Drain(worker) if child := self.children.get(worker.id):
-                child.drain(final=self.policy.stopping)
+                child.drain(final=self.policy.stopping or (self._winding_down and worker.pool.lasting))
                 self.emit("draining", child)
             case r.Kill(worker, why) if child := self.children.get(worker.id):
                 if why:
@@ -260,6 +271,8 @@ class Supervisor:
                     logger.error("The reload failed, and the old release goes on serving. %s", failure)
                 else:
                     logger.info("Reloaded.")
+                    if self.policy.lasting:  # The directory that it began in may be deleted now.
+                        self.templates[self.policy.lasting].place = self.templates[release].place
                 self.emit("reloaded", release, failure)
             case r.Exit(failure):
                 self._failure = failure
@@ -291,7 +304,7 @@ class Supervisor:
             self._bury(child, ExitStatus())
 
     def _on_template_exit(self, template: Template, cause: str) -> None:
-        if self.policy.started and template.release is self.policy.current:
+        if self.policy.started and template.release in (self.policy.current, self.policy.lasting):
             logger.error("%s", cause)
         self.policy.on_template_exit(template.release, monotonic(), cause)
         for child in [each for each in self.children.values() if each.record.release is template.release]:

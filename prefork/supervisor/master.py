@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from prefork import log
 from prefork.config import Settings, sources
-from prefork.config.settings import flag
+from prefork.config.settings import HTTP, flag
 from prefork.config.sources import Configuration
 from prefork.errors import PreforkError
 from prefork.log import logger
@@ -82,7 +82,17 @@ class Master:
             from prefork.supervisor import job_pools
 
             pools += job_pools.plan(self.command, settings)
+        if self._needs_front(settings):
+            from prefork.supervisor import fronts
+
+            pools.append(fronts.plan(settings))
         return {pool.name: replace(pool, restart=self.restart or pool.auxiliary) for pool in pools}
+
+    def _needs_front(self, settings: Settings) -> bool:
+        """The proxy's workers can do for themselves whatever concerns only one request."""
+        for_connections = bool(settings.certfile)
+        for_requests = bool(settings.sticky)
+        return (self.command == "serve" and for_requests) or (self.command in HTTP and for_connections)
 
     def _runs_jobs(self, settings: Settings) -> bool:
         return self.command == "work" or bool(settings.jobs)
@@ -114,7 +124,13 @@ class Master:
             self._resources.enter_context(pid_file.written(settings.pid))
         if self.command in ("serve", "proxy"):
             view.listeners += (self._listen(address, "--bind", access) for address in settings.bind)
-            view.desks[supervisor.main_pool] = open_desk(supervisor, supervisor.main_pool, view.listeners)
+            view.listeners += (self._listen(address, "--http-bind", access) for address in settings.http_bind)
+            if self._needs_front(settings):
+                from prefork.supervisor.fronts import Fronts
+
+                Fronts(view)
+            else:
+                view.desks["http"] = open_desk(supervisor, "http", view.listeners)
         Watchdog(supervisor, view.desks)
         exit_hooks.attach(supervisor)
         Waits(view)

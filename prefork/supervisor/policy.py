@@ -6,6 +6,7 @@ Events and requests only change the state. `step` then compares what is with wha
 - A worker that is of the wrong release, or due for recycling, is replaced: one at a time, replacement first.
 - A reload makes a new release the *candidate*, which becomes current once it fills every slot. If any part of it
   fails it is dropped, and its workers are then simply of the wrong release. That is the rollback.
+- A *lasting* pool belongs to a release of its own, which no reload replaces.
 - A pool outgrows its size only as far as --max-surge, or else memory, allows. A replacement that has no room waits
   for a draining worker to exit. If none is draining, the order is reversed: the old worker goes first.
 """
@@ -58,10 +59,11 @@ Headroom = Callable[[str, Collection[WorkerRecord]], bool]
 class Policy:
     """The slots, workers and releases that there are, and what must happen next. It does none of it."""
 
-    def __init__(self, release: Release, headroom: Headroom) -> None:
+    def __init__(self, release: Release, headroom: Headroom, lasting: Release | None = None) -> None:
         self.current = release
         self.candidate: Release | None = None
-        self.releases = [release]
+        self.lasting = lasting
+        self.releases = [release, lasting] if lasting else [release]
         self.slots: list[Slot] = []
         self.workers: dict[int, WorkerRecord] = {}
         self.started = self.stopping = self.done = False
@@ -269,15 +271,16 @@ class Policy:
                 self._dismiss(worker, now, "stop")
             elif worker.slot not in slots:
                 self._dismiss(worker, now, "scale")
-            elif worker.phase is Phase.STARTING and worker.release not in (self.current, self.candidate):
+            elif worker.phase is Phase.STARTING and worker.release not in self._wanted():
                 self._dismiss(worker, now, "reload")
 
     def _conclude(self) -> None:
         def fills_every_slot(release: Release) -> bool:
             ready = {w.slot for w in self.workers.values() if w.phase is Phase.READY and w.release is release}
-            return release.phase is Phase.READY and ready.issuperset(self.slots)
+            own = (slot for slot in self.slots if self._lasts(slot) == (release is self.lasting))
+            return release.phase is Phase.READY and ready.issuperset(own)
 
-        if not self.started and fills_every_slot(self.current):
+        if not self.started and all(map(fills_every_slot, self._wanted())):
             self.started = True
             self._actions.append(Started())
         elif (release := self.candidate) and fills_every_slot(release):
@@ -287,7 +290,7 @@ class Policy:
             self.current, self.candidate = release, None
             self._actions.append(Reloaded(release, None))
         elif self._rollback and not any(
-            w.live and w.release is not self.current for w in self.workers.values()
+            w.live and w.release not in self._wanted() for w in self.workers.values()
         ):
             self._actions.append(self._rollback)
             self._rollback = None
@@ -305,7 +308,10 @@ class Policy:
         # The empty slots come first: the reload may be the cure for whatever emptied them.
         for slot, workers in sorted(occupants.items(), key=lambda each: len(each[1])):
             vacant = not workers and slot.not_before <= now
-            if (
+            if self.lasting and self._lasts(slot):
+                if vacant and self._has_template(self.lasting, now):
+                    self._spawn(slot, self.lasting, now)
+            elif (
                 not replacing
                 and self._wants_replacement(slot, workers, now)
                 and self._has_template(target, now)
@@ -313,6 +319,12 @@ class Policy:
                 replacing = self._replace(slot, workers, target, now)
             elif vacant and self._has_template(self.current, now) and self._has_room(slot.pool):
                 self._spawn(slot, self.current, now)
+
+    def _wanted(self) -> list[Release]:
+        return [each for each in (self.current, self.candidate, self.lasting) if each]
+
+    def _lasts(self, slot: Slot) -> bool:
+        return self.lasting is not None and slot.pool in self.lasting.pools
 
     def _replace(self, slot: Slot, workers: list[WorkerRecord], release: Release, now: float) -> bool:
         """Begin to, unless room must first be waited for."""
@@ -363,7 +375,7 @@ class Policy:
     def _retire_releases(self) -> None:
         needed = {worker.release for worker in self.workers.values()}
         if not self.stopping:
-            needed |= {self.current, self.candidate or self.current}
+            needed.update(self._wanted())
         for release in [each for each in self.releases if each not in needed]:
             self.releases.remove(release)
             self._actions.append(StopTemplate(release))

@@ -21,6 +21,7 @@ class Pool:
     own_group: bool = False  # each leads a process group, which dies with it
     patient: bool = False  # it drains with no deadline, unless the server is stopping
     auxiliary: bool = False  # it serves the other pools: it stops after them, and keeps no master alive
+    lasting: bool = False  # it outlasts releases, and has a template of its own that never sees the app
 
 
 class Phase(StrEnum):

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from prefork.config import Settings
@@ -22,6 +23,14 @@ class Prepared(NamedTuple):
     )
 
 
+def lasting_part(release: Release) -> Release | None:
+    """A release for its lasting pools alone, in which nothing of the user's runs."""
+    if not (pools := {name: pool for name, pool in release.pools.items() if pool.lasting}):
+        return None
+    timeout = max(release.settings.timeout, Settings.timeout)  # The user's is meant for the app.
+    return Release(0, replace(release.settings, preload=False, hooks=None, timeout=timeout), pools)
+
+
 class Releases:
     """`plan` says which pools some settings call for. Neither it nor `reread` may change anything."""
 
@@ -29,6 +38,8 @@ class Releases:
         self, place: Place, plan: Callable[[Settings], dict[str, Pool]], reread: Callable[[], Configuration]
     ) -> None:
         self.place = place  # as the user typed it
+        # Each raises PreforkError if a reload must not go on. They are called on a thread.
+        self.checks: list[Callable[[Release, Place], object]] = []
         self._plan = plan
         self._reread = reread
         self._ids = itertools.count(1)
@@ -45,6 +56,8 @@ class Releases:
             settings, stuck = merge_reread(running.settings, reread.settings)
             prepared = self._prepare(release_id, settings, reread.variables)
             prepared.release.needs_restart = [flag(name) for name in stuck]
+            for check in self.checks:
+                check(prepared.release, prepared.place)
             return prepared
 
         def finish(outcome: Prepared | Exception) -> None:

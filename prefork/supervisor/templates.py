@@ -137,10 +137,13 @@ class Template:
             self.send(self._setup(native_path), copies)
 
     def _setup(self, native_path: list[str]) -> Message:
+        pools = list(
+            self.release.pools.values()
+        )  # A release of the app lists the lasting ones only for their size.
         return {
             "op": "setup",
             "settings": asdict(self.release.settings),
-            "pools": [(pool.entry, pool.app) for pool in self.release.pools.values()],
+            "pools": [(pool.entry, pool.app) for pool in pools if pool.lasting == pools[0].lasting],
             "program": self._program.describe(native_path),
             "env": self.release.variables,
         }

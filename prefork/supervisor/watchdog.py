@@ -123,7 +123,8 @@ class Watchdog:
                     label,
                     stack and f" Its stack, innermost first:{stack}",
                 )
-            self._desks[record.slot.pool].give_up_on(child.id, lane)
+            for desk in self._desks.values():
+                desk.give_up_on(child.id, lane)
         self._supervisor.policy.evict(record, monotonic(), "timeout", kill=False)
         # Only now, or the app's 500 for the interruption could overtake the 503.
         child.board.orders[STUCK_SINCE] = silent_since

@@ -37,7 +37,6 @@ def run(runtime: Runtime) -> None:
     settings = replace(
         runtime.settings,
         keep_alive=0,
-        certfile=None,
         access_log=False,
         root_path="",
         reload_check=None,

@@ -1,7 +1,6 @@
 """Running lanes until they have drained: what every loop needs, and the bare one for synchronous apps."""
 
 import os
-import ssl
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -13,25 +12,21 @@ from prefork.errors import PreforkError
 from prefork.lending.borrower import Seat
 from prefork.lending.refusals import Cause
 from prefork.log import logger
-from prefork.net import tls
 from prefork.net.space import Space
 from prefork.process import descriptors, exits
 from prefork.process.reactor import Reactor
 from prefork.process.roster import Roster
 from prefork.server.access import AccessLog
+from prefork.server.fronted import behind_front
 from prefork.server.lane import Lane, Site
 from prefork.server.probe import probe
 from prefork.server.request import App
 from prefork.worker import forks
 from prefork.worker.runtime import Runtime
 
-_tls: ssl.SSLContext | None = None
-
 
 def prepare(settings: Settings) -> None:
-    """Runs in the template while it may still be root, so the key need not be readable by --user."""
-    global _tls
-    _tls = _tls or tls.make_context(settings)
+    """Runs in the template, so that a mistake fails the start or the reload."""
     if settings.static:
         from prefork.adapters import static
 
@@ -42,17 +37,18 @@ def make_site(runtime: Runtime, settings: Settings | None = None) -> Site:
     """`settings` replaces the server's, for a pool that serves something else."""
     settings, order, fds = settings or runtime.settings, runtime.order, runtime.fds
     roster, queue, line = Roster(fds["roster"]), descriptors.wrap(fds["queue"]), descriptors.wrap(fds["line"])
+    fronted = order.get("fronted", False)
 
     def count_refusal() -> None:
         runtime.board.lanes[0].refusals[Cause.SPILL] += 1
 
     return Site(
-        settings=settings,
+        settings=settings.behind_front() if fronted else settings,
         seat=Seat(runtime.id, order["seat"], roster, runtime.board, queue, line),
         space=Space(roster, order["seat"], settings.max_spill, count_refusal),
         listeners=[descriptors.wrap(fd) for name, fd in fds.items() if name.startswith("listener")],
         addresses=[(host, port) for host, port in order["addresses"]],
-        tls=_tls if settings.certfile else None,
+        fronted=fronted,
         access_log=AccessLog(runtime.log, runtime.id, settings.access_log_field)
         if settings.access_log
         else None,
@@ -79,6 +75,9 @@ def start(
 
     for listener in lanes[0].site.listeners:
         listener.close()  # Each lane has its own copy by now.
+    for lane in lanes:
+        if lane.site.fronted:
+            lane.app = behind_front(lane.app, lane.proxies)
     runtime.on("go", partial(tell_lanes, Lane.open))
     runtime.on("drain", partial(tell_lanes, Lane.has_new_orders))
     faults.leave = runtime.leave
@@ -92,6 +91,10 @@ def start(
         )
     else:
         conclude(None)
+
+
+def raise_error(error: Exception) -> None:
+    raise error
 
 
 def serve_blocking(
@@ -120,9 +123,6 @@ def serve_blocking(
         if not running:
             reactor.stop()
 
-    def fail(error: Exception) -> None:
-        raise error
-
     if count == 1:
         add_lane(0, reactor)
     else:
@@ -133,7 +133,7 @@ def serve_blocking(
             threading.Thread(target=run_thread, args=(index,), name=f"prefork-{index}").start()
             created.acquire()
     try:
-        start(runtime, reactor, site.lanes, fail)
+        start(runtime, reactor, site.lanes, raise_error)
         reactor.run()
     finally:
         for lane in site.lanes:

@@ -100,10 +100,7 @@ class Template:
         faulthandler.enable(dump)
         faulthandler.register(system.DUMP_SIGNAL, dump)
         os.environ.update(setup["env"])
-        known: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in setup["settings"].items()
-        }
-        self.settings = settings = Settings(**{k: v for k, v in known.items() if hasattr(Settings, k)})
+        self.settings = settings = Settings.from_message(setup["settings"])
         log.configure("template", settings.log_format, settings.log_level)
         system.set_title("template")
         self._entries: dict[str, Any] = {name: importlib.import_module(name) for name, _ in setup["pools"]}
@@ -253,7 +250,9 @@ class Template:
 
     def _keep_listeners(self, fds: dict[str, int]) -> None:
         """Not those that the master inherited: their owner holds them open for the next master."""
-        if system.SHUTDOWN_ENDS_LISTENING and not any(each.startswith("fd:") for each in self.settings.bind):
+        if system.SHUTDOWN_ENDS_LISTENING and not any(
+            each.startswith("fd:") for each in (*self.settings.bind, *self.settings.http_bind)
+        ):
             for name, fd in fds.items():
                 if name.startswith("listener") and (inode := os.fstat(fd).st_ino) not in self._listeners:
                     self._listeners[inode] = descriptors.wrap(os.dup(fd))

@@ -28,17 +28,17 @@ def exposition(view: View) -> str:
 
 def _of_work(view: View) -> Iterator[_Family]:
     counts = view.totals.read()
-    if desk := view.desks.get("http"):
+    if view.http_desks:
         # A series that first appears at 1 shows no increase, so those that people alert on start at 0.
-        counts.statuses.update({200: 0, 500: 0, 503: desk.refused.total()})
+        counts.statuses.update({200: 0, 500: 0, 503: view.refused.total()})
         by_status = {f'{{status="{code}"}}': n for code, n in sorted(counts.statuses.items())}
         yield "requests_total", "counter", "Requests answered.", by_status
         yield "request_duration_seconds", "histogram", "Time in a worker.", _buckets(counts.latency)
         yield "queue_duration_seconds", "histogram", "Time in the queue.", _buckets(counts.queue_time)
-        refused = counts.refusals + desk.refused
+        refused = counts.refusals + view.refused
         by_cause = {f'{{cause="{cause.name.lower()}"}}': refused[cause] for cause in Cause}
         yield "refusals_total", "counter", "Requests that the server refused or cut short.", by_cause
-        yield "queued_requests", "gauge", "Requests waiting for a worker.", {"": len(desk.queue)}
+        yield "queued_requests", "gauge", "Requests waiting for a worker.", {"": view.queued}
         yield "connections", "gauge", "Open client connections.", {"": status.open_connections(view)}
     if "job" in view.supervisor.policy.current.pools:
         yield "job_runs_total", "counter", "Attempts at jobs that ran to their end.", {"": counts.jobs}

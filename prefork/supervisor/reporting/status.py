@@ -40,14 +40,16 @@ def workers_of(supervisor: Supervisor) -> list[Child]:
 
 def open_connections(view: View) -> int:
     """Those that the master watches or queues, and those that workers hold."""
-    if not (desk := view.desks.get("http")):
+    pool = "front" if "front" in view.desks else "http"
+    if not (desk := view.desks.get(pool)):
         return 0
-    tables = (page.table() for child in workers_of(view.supervisor) for page in child.board.lanes)
+    holders = (each for each in view.supervisor.children.values() if each.record.slot.pool == pool)
+    tables = (page.table() for child in holders for page in child.board.lanes)
     return len(desk.parking) + len(desk.queue) + sum(len(table) - table.count(FREE) for table in tables)
 
 
 def snapshot(view: View) -> dict[str, Any]:
-    supervisor, policy, desk = view.supervisor, view.supervisor.policy, view.desks.get("http")
+    supervisor, policy = view.supervisor, view.supervisor.policy
     counts = view.totals.read()
     return {
         "pid": os.getpid(),
@@ -64,14 +66,17 @@ def snapshot(view: View) -> dict[str, Any]:
         "pools": {
             name: policy.size(name) for name, pool in policy.current.pools.items() if not pool.auxiliary
         },
-        "requests": counts.statuses.total() + (desk.refused.total() if desk else 0),
+        "requests": counts.statuses.total() + view.refused.total(),
         "job_runs": counts.jobs,
         "jobs": view.job_store,
         "connections": open_connections(view),
-        "queue": len(desk.queue) if desk else 0,
+        "queue": view.queued,
         "latency": {"p50": view.meter.latency(0.5), "p99": view.meter.latency(0.99)},
         "restarts": view.totals.restarts.total(),
         "workers": [_describe(child, view.meter) for child in workers_of(supervisor)],
+        "fronts": [
+            _describe(each, view.meter) for each in supervisor.children.values() if each.record.pool.lasting
+        ],
     }
 
 

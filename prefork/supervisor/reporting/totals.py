@@ -37,14 +37,16 @@ class Counts:
 
     def add_worker(self, child: Child) -> None:
         # Until it is ready, a worker has answered only its own --reload-check.
-        if child.record.pool.auxiliary or not child.record.was_ready:
+        pool = child.record.pool
+        if (pool.auxiliary and not pool.lasting) or not child.record.was_ready:
             return
         for page in child.board.lanes:
             self.jobs += page.counts[TASKS]
-            if child.record.slot.pool == "http":
+            if pool.name in ("http", "front"):
                 self.statuses.update({status: n for status, n in enumerate(page.statuses) if n})
                 self.refusals.update({cause: page.refusals[cause] for cause in Cause})
                 self.latency.add(page.latency, page.times[SPENT])
+            if pool.name == "http":
                 self.queue_time.add(page.queue_time, page.times[QUEUED])
 
 
@@ -66,7 +68,11 @@ class Totals:
     def _on_exit(self, child: Child, _status: object) -> None:
         self._of_the_dead.add_worker(child)
         record = child.record
-        if record.cause and record.cause in RESTART_CAUSES and not record.pool.auxiliary:
+        if (
+            record.cause
+            and record.cause in RESTART_CAUSES
+            and (record.pool.lasting or not record.pool.auxiliary)
+        ):
             self.restarts[record.slot.pool, record.cause] += 1
 
     def _on_reloaded(self, _release: object, failure: str | None) -> None:

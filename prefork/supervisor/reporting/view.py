@@ -1,9 +1,11 @@
 """What can be known about a running server, in one place."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from time import monotonic
 
 from prefork.lending.desk import Desk
+from prefork.lending.refusals import Cause
 from prefork.process.listeners import Listener
 from prefork.supervisor.loop import Supervisor
 from prefork.supervisor.reporting.backend_totals import BackendTotals
@@ -31,7 +33,23 @@ class View:
 
     @property
     def urls(self) -> list[str]:
-        return [each.url(bool(self.supervisor.settings.certfile)) for each in self.listeners]
+        settings = self.supervisor.settings
+        secure = len(settings.bind) if settings.certfile else 0
+        return [each.url(index < secure) for index, each in enumerate(self.listeners)]
+
+    @property
+    def http_desks(self) -> list[Desk]:
+        """Those of the workers that serve requests. With --sticky each slot has its own."""
+        return [desk for name, desk in self.desks.items() if name.partition(" ")[0] == "http"]
+
+    @property
+    def refused(self) -> Counter[Cause]:
+        """By the master."""
+        return sum((desk.refused for desk in self.http_desks), Counter())
+
+    @property
+    def queued(self) -> int:
+        return sum(len(desk.queue) for desk in self.http_desks)
 
     @property
     def uptime(self) -> float:

@@ -1,7 +1,6 @@
 """TLS."""
 
 import os
-import signal
 import socket
 import ssl
 from contextlib import ExitStack
@@ -122,17 +121,6 @@ def test_a_reload_picks_up_a_renewed_certificate_and_refuses_a_broken_one(secure
     (tmp_path / "key.pem").write_text("half written")
     assert not server.reload()
     assert name_served(server) == "renewed.test"
-
-
-@pytest.mark.parametrize("interface", ["wsgi", "asgi"])
-def test_a_draining_worker_answers_and_then_says_close(secure, interface):
-    server = secure(f"sample:{interface}")
-    with connect(server) as client:
-        client.ask()
-        server.signal(signal.SIGHUP)
-        while (reply := client.ask()).headers["Connection"] != "close":
-            assert reply.status == 200
-        assert (reply.status, client.rest()) == (200, b"")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,153 @@
+"""The front's app: it relays each request to the workers, on a socket pair whose other end the master lends them.
+
+To a worker a pair is a client like any other. It waits in the same queue, is refused by the same rules, and is
+seen to leave, because the front does to the pair what the real client does to the front.
+"""
+
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import compress
+
+from prefork.http.h1.fields import FieldParser
+from prefork.http.head import Head, Layout, is_small
+from prefork.http.memo import Memo
+from prefork.net.peer import Peer
+from prefork.process.reactor import Reactor
+from prefork.proxy.pool import PairPool, Pool
+from prefork.proxy.relay import Relay
+from prefork.proxy.sticky import Sticky
+from prefork.proxy.upstream import Upstream
+from prefork.server.fronted import NOTE, write_note
+from prefork.server.request import Request
+
+ANY_SLOT = 0  # Without --sticky there is one desk for all.
+
+_STAYS = frozenset({NOTE, b"connection", b"content-length", b"transfer-encoding", b"expect"})
+
+
+class _Form:
+    """The lines of a layout's headers that go on, with a gap for each value."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.passes = [name not in _STAYS for name in layout.names]
+        self.parts = [
+            p for name in compress(layout.spellings, self.passes) for p in (name + b": ", b"", b"\r\n")
+        ]
+
+
+_forms: Memo[Layout, _Form] = Memo(_Form, is_small)
+
+
+def _head_for_worker(head: Head, peer: Peer) -> bytes:
+    """The client's headers as they came, but with the framing written afresh, and the note last."""
+    form, places = _forms[head.layout], head.layout.places
+    lines = form.parts.copy()
+    lines[1::3] = compress(head.values, form.passes)
+    if head.length is None:
+        lines.append(b"Transfer-Encoding: chunked\r\n")
+    elif head.length or b"content-length" in places:
+        lines.append(b"Content-Length: %d\r\n" % head.length)
+    if b"upgrade" in places and head.wants_websocket:
+        lines.append(b"Connection: Upgrade\r\n")
+    if not peer.note:
+        peer.note = write_note(peer, http2=head.version == "2")
+    version = b"1.0\r\nConnection: keep-alive" if head.version == "1.0" else b"1.1"
+    return b"%b %b HTTP/%b\r\n%b%b\r\n" % (
+        head.method.encode(),
+        head.target,
+        version,
+        b"".join(lines),
+        peer.note,
+    )
+
+
+class Forwarder:
+    """`lend` takes over the far end of a pair, for the desk of a slot."""
+
+    def __init__(self, reactor: Reactor, sticky: str | None, lend: Callable[[int, int], object]) -> None:
+        # The requests that a worker or the master will count, so that the front must not.
+        self.passed_on: set[Head] = set()
+        self.closed = False  # the workers have been told to stop
+        self._reactor = reactor
+        self._lend = lend
+        self._parser = FieldParser()
+        self._sticky = Sticky(sticky) if sticky else None
+        self._pools: dict[bytes, PairPool] = {}  # by the label of a slot
+        self.set_slots([ANY_SLOT])
+        self._only = self._pools[b"%d" % ANY_SLOT]
+
+    def set_slots(self, slots: list[int]) -> None:
+        wanted = {b"%d" % slot: slot for slot in slots}
+        for label in self._pools.keys() - wanted:
+            self._pools.pop(label).retire()
+        for label, slot in wanted.items():
+            self._pools.setdefault(label, PairPool(self._reactor, partial(self._new_pair, slot)))
+
+    def serve(self, request: Request) -> None:
+        if self.closed:
+            return request.tell(503, "The server is stopping.", (b"retry-after", b"1"))
+        head = request.head
+        pool, added = self._find_slot(self._sticky, request) if self._sticky else (self._only, b"")
+        ride = _Ride(request, pool, _head_for_worker(head, request.peer), self._parser, added)
+        ride.passed_on = self.passed_on
+        self.passed_on.add(head)
+        ride.start()
+
+    def _find_slot(self, sticky: Sticky, request: Request) -> tuple[PairPool, bytes]:
+        """The visitor's, and any header line that will bring them back to it."""
+        client, scheme = request.peer.origin(request.head)
+        pools = self._pools
+        if pool := sticky.find(request.head, client[0] if client else None, pools):
+            return pool, b""
+        label = min(pools, key=lambda each: pools[each].load)
+        pools[label] = pools.pop(label)  # Among equals, each has its turn.
+        return pools[label], sticky.claim(label, scheme)
+
+    def _new_pair(self, slot: int) -> socket.socket:
+        ours, theirs = socket.socketpair()
+        self._lend(slot, theirs.detach())
+        return ours
+
+    def sweep(self, now: float) -> None:
+        for pool in self._pools.values():
+            pool.sweep(now)
+
+    def close(self) -> None:
+        self.closed = True
+        for pool in self._pools.values():
+            pool.retire()
+
+
+class _Ride(Relay):
+    """One request's way through a pair."""
+
+    passed_on: set[Head]
+    _client_ended = False
+
+    def on_eof(self) -> None:
+        """The worker decides what to make of a client that has closed its side, as it would with no front."""
+        self._client_ended = True
+        if (upstream := self.upstream) and not (upstream.closed or upstream.backlog):
+            self.pool.load -= 1
+            self.pool = spent = Pool(self.pool.reactor)  # The pair is of no use to another request.
+            spent.retire()
+            with suppress(OSError):
+                upstream.sock.shutdown(socket.SHUT_WR)
+
+    def on_flushed(self) -> None:
+        super().on_flushed()
+        if self._client_ended:
+            self.on_eof()
+
+    def on_unanswered(self, upstream: Upstream, why: str, arrived: bool) -> None:
+        if self._client_ended:
+            self.request.abort()  # It was dropped because its client had left.
+        else:
+            super().on_unanswered(upstream, why, arrived)
+
+    def on_failure(self, why: str) -> None:
+        """The worker has died or given up, and that has been logged. It has not counted the request."""
+        if not self.request.answering:
+            self.passed_on.discard(self.head)
