@@ -108,9 +108,6 @@ class Settings:
         HTTP, separator=",", fixed=True)
     front_workers: int | None = _setting(
         "auto", v.workers, "N", "Processes in which TLS and HTTP/2 end; auto is one for every four CPUs.", HTTP)
-    sticky: str | None = _setting(
-        None, v.choice("client", "cookie"), "BY", "Keep each visitor to one worker or backend: client or cookie.",
-        HTTP, fixed=True)
     h2c: bool = _setting(
         "off", v.switch, "", "Also speak HTTP/2 without TLS, to clients that begin with it.", HTTP, fixed=True)
     proxy_protocol: bool = _setting(

@@ -8,13 +8,13 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import compress
 
 from prefork.http.h1.fields import FieldParser
-from prefork.http.head import Head, Layout, is_small
-from prefork.http.memo import Memo
+from prefork.http.head import Head
 from prefork.net.peer import Peer
 from prefork.process.reactor import Reactor
+from prefork.proxy import addresses
+from prefork.proxy.headers import Inward
 from prefork.proxy.pool import PairPool, Pool
 from prefork.proxy.relay import Relay
 from prefork.proxy.sticky import Sticky
@@ -24,43 +24,20 @@ from prefork.server.request import Request
 
 ANY_SLOT = 0  # Without --sticky there is one desk for all.
 
-_STAYS = frozenset({NOTE, b"connection", b"content-length", b"transfer-encoding", b"expect"})
-
-
-class _Form:
-    """The lines of a layout's headers that go on, with a gap for each value."""
-
-    def __init__(self, layout: Layout) -> None:
-        self.passes = [name not in _STAYS for name in layout.names]
-        self.parts = [
-            p for name in compress(layout.spellings, self.passes) for p in (name + b": ", b"", b"\r\n")
-        ]
-
-
-_forms: Memo[Layout, _Form] = Memo(_Form, is_small)
+_INWARD = Inward(stays=NOTE.__eq__)
 
 
 def _head_for_worker(head: Head, peer: Peer) -> bytes:
-    """The client's headers as they came, but with the framing written afresh, and the note last."""
-    form, places = _forms[head.layout], head.layout.places
-    lines = form.parts.copy()
-    lines[1::3] = compress(head.values, form.passes)
-    if head.length is None:
-        lines.append(b"Transfer-Encoding: chunked\r\n")
-    elif head.length or b"content-length" in places:
-        lines.append(b"Content-Length: %d\r\n" % head.length)
-    if b"upgrade" in places and head.wants_websocket:
-        lines.append(b"Connection: Upgrade\r\n")
+    """With the note last."""
     if not peer.note:
         peer.note = write_note(peer, http2=head.version == "2")
-    version = b"1.0\r\nConnection: keep-alive" if head.version == "1.0" else b"1.1"
-    return b"%b %b HTTP/%b\r\n%b%b\r\n" % (
-        head.method.encode(),
-        head.target,
-        version,
-        b"".join(lines),
-        peer.note,
-    )
+    if head.version == "1.0":
+        host, port = peer.server
+        start = b"1.0\r\nConnection: keep-alive"
+        lines = _INWARD.lines(head, addresses.join(host, port).encode() if port else b"localhost")
+    else:
+        start, lines = b"1.1", _INWARD.lines(head)
+    return b"%b %b HTTP/%b\r\n%b%b\r\n" % (head.method.encode(), head.target, start, lines, peer.note)
 
 
 class Forwarder:

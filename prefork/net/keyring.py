@@ -34,7 +34,7 @@ def _new_context() -> ssl.SSLContext:
     # HTTP marks the end of a request itself, so a client that only closes its sending side can still be answered.
     context.options |= ssl.OP_NO_RENEGOTIATION | getattr(ssl, "OP_IGNORE_UNEXPECTED_EOF", 0)
     context.num_tickets = 1  # One is enough to resume.
-    context.set_alpn_protocols(["http/1.1"])
+    context.set_alpn_protocols(["h2", "http/1.1"])
     return context
 
 

@@ -55,7 +55,8 @@ class TlsSocket(ssl.SSLSocket, Encrypting):
         return b"".join(records)
 
     def skip(self, size: int) -> None:
-        socket.socket.recv(self, size)
+        with suppress(OSError):  # If it is broken, the next read says so.
+            socket.socket.recv(self, size)
 
     def send(self, data: Any, flags: int = 0) -> int:
         if self._ended:

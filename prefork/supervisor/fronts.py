@@ -73,7 +73,8 @@ class Fronts:
         slot, settings = child.record.slot, self._supervisor.settings
         if slot.pool == "front":
             secure = len(settings.bind) if self._renewal else 0
-            child.order.update(terms=self._terms(), secure=secure, sticky=self._sticky)
+            compress = settings.compress and self._view.command == "serve"
+            child.order.update(terms=self._terms(), secure=secure, sticky=self._sticky, compress=compress)
             if self._renewal:
                 child.fds["credentials"] = os.dup(self._renewal.current.fd)
         elif slot.pool == "http":

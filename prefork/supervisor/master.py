@@ -90,8 +90,8 @@ class Master:
 
     def _needs_front(self, settings: Settings) -> bool:
         """The proxy's workers can do for themselves whatever concerns only one request."""
-        for_connections = bool(settings.certfile)
-        for_requests = bool(settings.sticky)
+        for_connections = bool(settings.certfile or settings.h2c or settings.proxy_protocol)
+        for_requests = bool(settings.sticky or settings.compress)
         return (self.command == "serve" and for_requests) or (self.command in HTTP and for_connections)
 
     def _runs_jobs(self, settings: Settings) -> bool:

@@ -27,6 +27,8 @@ _MOST_PAIRS = 64  # in one message
 def prepare(settings: Settings) -> None:
     if settings.certfile:
         keyring.shared_entrance()
+    if settings.compress:  # Later, --user may be unable to read it.
+        from prefork.adapters import compress  # noqa: F401
 
 
 def run(runtime: Runtime) -> None:
@@ -46,6 +48,10 @@ class _Front:
         site = serving.make_site(runtime, replace(settings, timeout=0))
         self.lane = FrontLane(site, reactor, secure)
         app: App = self._forwarder.serve
+        if runtime.order["compress"]:
+            from prefork.adapters.compress import compressing
+
+            app = compressing(app)
         self.lane.app = redirecting(app, site.addresses[:secure]) if settings.http_bind else app
         self._obey(runtime.order["terms"], runtime.fds.get("credentials"))
         if self.lane.keyring and runtime.order["unproven"] and not runtime.slot:

@@ -93,7 +93,7 @@ def test_only_modern_ciphers_are_offered(secure):
         ssl.create_default_context(cadata=AUTHORITY.cert_pem.bytes().decode()),
     )
     old.maximum_version = ssl.TLSVersion.TLSv1_2
-    old.set_alpn_protocols(["h2", "http/1.1"])
+    old.set_alpn_protocols(["spdy/3", "http/1.1"])
     with connect(server, old) as client:
         assert (client.sock.selected_alpn_protocol(), client.ask().status) == ("http/1.1", 200)
     old.set_ciphers("ALL:!AESGCM:!CHACHA20")
