@@ -11,7 +11,7 @@ gives up. But a long queue is no fault while its clients are content to wait. So
         ▼
     SHEDDING       What has been passed over for a while is refused, but for a few that are spared as witnesses.
 
-One that outlasts the patience ends the shedding. An empty queue, or a long time with no sign, restores the order.
+One that outlasts the patience ends the shedding. A calm queue, or a long time with no sign, restores the order.
 """
 
 import math
@@ -23,6 +23,7 @@ _PRESUMED_PATIENCE = 15.0  # when the queue overflows before anyone has left
 _SURE_DEPARTURES, _SURE_TIME = 5, 0.5
 _BURST = 0.5  # A queue that moves faster than this may pass its limit.
 _STANDING_OVERFLOW = 1.0
+_CALM = 0.75  # Arrivals come in clumps, so even an overloaded queue is empty now and then.
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.25, 1.0  # before a refusal, while shedding
 
 
@@ -39,10 +40,9 @@ class Overload:
         self.reset()
 
     def reset(self) -> None:
-        """The queue is empty."""
         self.regime = Regime.IN_ORDER
         self.patience = 0.0
-        self._last_sign = self._full_since = self._full_at = self._spared_at = -math.inf
+        self._last_sign = self._full_since = self._full_at = self._spared_at = self._stood_at = -math.inf
         self._run = 0  # departures since a client last outlasted the patience
         self._run_began = 0.0
 
@@ -71,7 +71,10 @@ class Overload:
         return True
 
     def review(self, now: float, oldest: float) -> None:
-        if self.patience and now - self._last_sign > 2 * max(self.patience, 1):
+        if oldest > _LEAST_PATIENCE:
+            self._stood_at = now
+        calm = now - max(self._stood_at, self._last_sign) > _CALM
+        if self.patience and (calm or now - self._last_sign > 2 * max(self.patience, 1)):
             self.reset()
         self.serves_oldest(oldest)
 

@@ -21,6 +21,7 @@ from prefork.process import descriptors
 _MOST_OFFERS = 128
 _SUPPLY = 0.02  # the seconds of work that are kept on offer
 _SHORT_WAIT = 0.1  # A queue that is no slower than this needs no review.
+_STALE = 0.05
 _FADING = 0.8
 
 
@@ -96,8 +97,6 @@ class ReadyQueue:
             if not self._offer(waiting[at]):
                 break
             del waiting[at]
-        if not (self._offers or waiting) and self.overload.patience:
-            self.overload.reset()
         return bool(taken)
 
     def _offer(self, client: Client) -> bool:
@@ -132,7 +131,8 @@ class ReadyQueue:
             if not each.left and now - each.since > refusals.LEAST_WAIT
         ]
         gone = refusals.departed(each.fd for each in watched)
-        if len(offers) > max_queue or any(each.fd in gone or now - each.since > timeout for each in offers):
+        spoilt = any(each.fd in gone or now - each.since > timeout for each in offers)
+        if spoilt or len(offers) > max_queue or self._is_stale(offers):
             self._recall()
         departures = [each for each in self.waiting if each.fd in gone]
         for client in departures:
@@ -144,6 +144,13 @@ class ReadyQueue:
         self._weed(now, timeout, {each for each in departures if refusals.is_abandoned(each.fd)})
         if len(self) > max_queue and self.overload.overflows(now, oldest):
             self._trim(len(self) - max_queue)
+
+    def _is_stale(self, offers: list[Client]) -> bool:
+        """The newest should go first, and these no longer are. A slow handler needs all the patience that is left."""
+        if self.overload.regime is Regime.IN_ORDER or not offers:
+            return False
+        newest = max(each.since for each in (*offers, *self.waiting))
+        return newest - offers[0].since > _STALE
 
     def note_abandoned(self, client: Client) -> None:
         """A worker has found that the client of an offer had left."""

@@ -44,6 +44,7 @@ class World:
     service: float
     lanes: int = 2
     max_queue: int = 1024
+    seed: int = 1
     now: float = 0.0
     gives_up_at: list = field(default_factory=list)
     served: list = field(default_factory=list)  # who, when it came, and when it was answered in time
@@ -63,7 +64,7 @@ class World:
         return self.now >= self.gives_up_at[fd]
 
     def run(self, seconds, rate=0, patience=lambda: 1e9):
-        rng = random.Random(1)
+        rng = random.Random(self.seed)
         due = self.now + rng.expovariate(rate) if rate else 1e9
         for step in range(round(seconds / STEP)):
             self.now += STEP
@@ -116,6 +117,32 @@ def test_an_overloaded_queue_serves_at_capacity_and_recovers(make, service, fact
     world.run(5, capacity / 10, lambda: patience)
     assert max(done - came for _, came, done in world.served if came > began) < 2.5 * service
     assert (world.refused["OVERLOADED"], world.queue.overload.regime) == (refused, Regime.IN_ORDER)
+
+
+def test_a_handler_that_takes_half_the_patience_is_given_fresh_requests(make):
+    world = make(0.5)
+    world.run(45, 12, lambda: 1)
+    assert len(world.served) >= 0.9 * 4 * 45
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lull_in_a_mild_overload_does_not_let_the_backlog_grow_again(make, seed):
+    world = make(0.1, seed=seed)
+    world.run(50, 30, lambda: 10)
+    world.run(2)
+    assert not world.queue
+
+
+@pytest.mark.parametrize("patience", [1, 10])
+def test_patient_clients_are_not_refused_two_seconds_after_an_overload(make, patience):
+    world = make(0.02)
+    world.run(patience + 5, 200, lambda: patience)
+    world.run(2)
+    refused = world.refused.copy()
+    for _ in range(500):
+        world.arrive(1e9)
+    world.run(6)
+    assert world.refused == refused
 
 
 def test_clients_of_mixed_patience_are_served_at_capacity(make):
