@@ -115,8 +115,7 @@ class Lane:
         transport.on_event(READ)
         if not transport.closed:
             transport.rewatch()
-            self.borrower.share(transport.loan)
-            self._report()
+            self.share(transport)
 
     def enter(
         self, sock: socket.SocketType, address: Address | None, listener: int, ticket: int = 0
@@ -131,6 +130,11 @@ class Lane:
         if self.draining.final or not self.settings.keep_alive or site.seat.roster.flags[CROWDED]:
             transport.reusable = False
         return transport
+
+    def share(self, transport: Transport) -> None:
+        """See that the master has a copy of a connection that outlives its first request or turn."""
+        self.borrower.share(transport.loan)
+        self._report()
 
     # Connections go
 
@@ -155,9 +159,8 @@ class Lane:
         self._report()
 
     def shed(self, most: int) -> None:
-        for transport in [each for each in self.transports.values() if each.resting and each.loan.movable][
-            :most
-        ]:
+        idle = [each for each in self.transports.values() if each.resting and each.loan.movable]
+        for transport in idle[:most]:
             if transport.wake():
                 self.give_back(transport, report=False)
         self._report()

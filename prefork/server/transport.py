@@ -70,6 +70,10 @@ class Owner(Protocol):
     load: Load
     draining: Draining
 
+    def pulse(self) -> None: ...
+
+    def share(self, transport: "Transport") -> None: ...
+
     def give_back(self, transport: "Transport") -> None: ...
 
     def release(self, transport: "Transport", reset: bool) -> None: ...
@@ -120,7 +124,9 @@ class Transport(Stream):
             self.resting = False
         elif events & BROKEN and self.resting and self.wake() and self.poll(0) & BROKEN:
             return self._drop_unread()
-        elif not (self.wake() and self.handle_other(events)):
+        elif self.wake() and self.handle_other(events) and self.wake():  # A flush may have put it to rest.
+            self.owner.pulse()  # There may have been no claim, and the app's time must start now.
+        else:
             return None if self.closed else self.session.on_nothing()
         try:
             data = self.sock.recv(_READ_SIZE)
@@ -174,6 +180,8 @@ class Transport(Stream):
         elif self._load.keeps_loans and self.used and self.loan.movable:
             self.resting = True
             self._table.rest(self.fd)
+            if not self.loan.copied:  # Now, since the app that has answered may not return for long.
+                self.owner.share(self)
         elif self.loan.movable and not self.owner.draining.final:
             self.owner.give_back(self)
         else:
@@ -198,16 +206,13 @@ class Transport(Stream):
 
     def close(self, reset: bool = False) -> None:
         if not self.closed:
-            session, self.session = (
-                self.session,
-                _CLOSED,
-            )  # This also frees both without the collector's help.
+            session = self.session
             self.owner.release(self, reset)
             session.on_close()
 
     def detach(self) -> None:
         super().detach()
-        self.session = _CLOSED
+        self.session = _CLOSED  # This also frees both without the collector's help.
 
 
 _CLOSED = Session()
