@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Callable
-from time import monotonic
 
 from prefork.http.errors import BadMessage
 from prefork.log import logger
@@ -46,7 +45,6 @@ class Spool(Exchange):
         self._in_memory = 0
         self._spill: SpillFile | None = None
         self._whole = False
-        self._waiting_since: float | None = None
         request.exchange = self
         self.on_body(request.body, True)
 
@@ -65,9 +63,9 @@ class Spool(Exchange):
         self._go_on()
 
     def on_sweep(self, now: float) -> None:
-        if self._waiting_since is None:
+        if self._holding.paused_for is None:
             pass
-        elif now - self._waiting_since > _LONGEST_WAIT:
+        elif self._holding.paused_for > _LONGEST_WAIT:
             self._refuse("temporary files stayed at --max-spill")
         else:
             self._go_on()
@@ -84,15 +82,15 @@ class Spool(Exchange):
             if max(self._holding.size, request.head.length or 0) > self._space.max_spill:
                 return self._refuse(f"it is larger than --max-spill, {self._space.max_spill} bytes")
             if not self._space.find_room(size):
-                self._waiting_since = self._waiting_since or monotonic()
+                self._holding.paused_for = self._holding.paused_for or 0.0
                 return request.set_reading(False)
             try:
                 self._spill = self._spill or SpillFile(self._holding)
                 self._spill.append(self._take_memory())
             except OSError as error:
                 return self._refuse(error.strerror or str(error))
-        if self._waiting_since is not None:
-            self._waiting_since = None
+        if self._holding.paused_for is not None:
+            self._holding.paused_for = None
             request.set_reading(True)
         if self._whole:
             self._holding.close()

@@ -1,7 +1,8 @@
 """The room that slow clients may take: a little memory in each worker, then files under one cap for the pool.
 
 Whoever uses the room up pays for it. A holder that finds none asks for some, and waits. While anyone is asking,
-the slow holder that would take longest to clear, in whichever worker, is evicted. A fast one never is.
+the slow holder that would take longest to clear, in whichever worker, is evicted. A fast one is evicted only
+from a stalemate, in which it has long been waiting for more disk while it holds some.
 """
 
 import os
@@ -15,6 +16,8 @@ from prefork.process.roster import ROOM_WANTED, Roster
 MEMORY = 16 << 20
 _LARGEST_REUSED = 4 << 20
 _FAST = 1 << 20  # bytes a second
+_CRAWL = 1 << 16  # below this speed size decides, or a small client that pauses would go before any hog
+_STALEMATE = 2.0
 _SAMPLE = 0.45  # seconds over which a holder's speed is measured
 _FRESH = 1.0  # how long a plea for room, or a lane's word on its holders, stands
 
@@ -26,9 +29,7 @@ class Space:
         self, roster: Roster, seat: int, max_spill: int, count_refusal: Callable[[], object]
     ) -> None:
         self.max_spill = max_spill
-        self.count_refusal = (
-            count_refusal  # to be called for each client that is turned away for want of room
-        )
+        self.count_refusal = count_refusal  # for each client that is turned away for want of room
         self.holdings: set[Holding] = set()
         self._roster = roster
         self._seat = seat
@@ -83,7 +84,9 @@ class Holding:
         self.thread = threading.get_ident()
         self.size = 0
         self.moved = 0  # bytes that the client has sent or taken, in the current sample
+        self.paused_for: float | None = None  # seconds for which a sender has been made to wait for room
         self.seen_at = 0.0
+        self._disk = 0
         self._sampled = 0.0
         self._speed = float(_FAST)
         space.holdings.add(self)
@@ -91,14 +94,20 @@ class Holding:
     @property
     def burden(self) -> float:
         """The seconds that the client would take over what is held; 0 for a fast client."""
-        return self.size / (self._speed + 1) if self._speed < _FAST else 0.0
+        if self._speed < _FAST:
+            return self.size / max(self._speed, _CRAWL)
+        return self._disk / _FAST if (self.paused_for or 0) >= _STALEMATE else 0.0
 
     def count(self, memory: int = 0, disk: int = 0) -> None:
         self.size += memory + disk
+        self._disk += disk
         self.space.count(memory, disk)
 
     def measure(self, attended: float, now: float) -> None:
         self.seen_at = now
+        if self.paused_for is not None:  # That says nothing of its speed.
+            self.paused_for += attended
+            return
         self._sampled += attended
         if self._sampled >= _SAMPLE:
             self._speed, self.moved, self._sampled = self.moved / self._sampled, 0, 0.0
