@@ -7,7 +7,7 @@ import math
 from pathlib import Path
 
 from prefork import Cluster, Request, Response
-from prefork.jobs import Queue, current_job
+from prefork.jobs import Queue, StoreError, current_job
 
 STEP = 50_000
 
@@ -33,20 +33,35 @@ def count_primes(millions: int) -> int:
 
 
 def handler(request: Request) -> Response:
-    """prefork answers for /jobs/ID itself. It never shows a job's log, so this app does."""
+    try:
+        return _route(request)
+    except StoreError:
+        return Response({"error": "The job store cannot be used at the moment."}, status=503)
+
+
+def _route(request: Request) -> Response:
+    """prefork answers for /jobs/ID itself. It never shows a job's arguments or log, so this app does."""
     if (request.method, request.path) == ("POST", "/run"):
-        return Response({"id": count_primes.enqueue(_number(request, "millions", 1, 100)).id}, status=202)
+        if (millions := _whole_number(request, "millions", 1, 100)) is None:
+            return Response({"error": "millions must be a whole number from 1 to 100."}, status=400)
+        return Response({"id": count_primes.enqueue(millions).id}, status=202)
     if request.path.startswith("/log/") and (job := queue.get(request.path.removeprefix("/log/"))):
-        return Response(job.log(_number(request, "offset", 0, 10_000)))
+        if (offset := _whole_number(request, "offset", 0, 1_000_000)) is None:
+            return Response({"error": "offset must be a whole number from 0 to 1,000,000."}, status=400)
+        return Response({"millions": job.args[0], "lines": job.log(offset)})
     if request.path == "/":
         page = Path(__file__).with_suffix(".html").read_bytes()
         return Response(page, headers={"content-type": "text/html"})
-    return Response([], status=404)
+    return Response({"error": "There is nothing here."}, status=404)
 
 
-def _number(request: Request, name: str, least: int, most: int) -> int:
-    text = request.query.get(name, "")[:9]
-    return min(max(int(text), least), most) if text.isdecimal() else least
+def _whole_number(request: Request, name: str, least: int, most: int) -> int | None:
+    """None unless the query has one in that range. A browser's number field may send 10 as 10.0 or 1e1."""
+    try:
+        number = float(request.query.get(name, ""))
+    except ValueError:
+        return None
+    return int(number) if number.is_integer() and least <= number <= most else None
 
 
 if __name__ == "__main__":

@@ -72,8 +72,11 @@ class Selection:
             count = sum(counts[state] for state in states if self._state in (None, state))
         return Tally(count, cursor if count else None)
 
-    def step(self, action: Action, cursor: str | None = None) -> Step:
-        """Change one batch, in bounded time. It goes from new to old, so no job is met twice."""
+    def step(self, action: Action, cursor: str | None = None, *, as_of: float = math.inf) -> Step:
+        """Change one batch, in bounded time. It goes from new to old, so no job is met twice.
+
+        A job that came to match by starting or ending after `as_of`, by the store's clock, is passed over.
+        """
         states = applies_to(action)
         jobs, cursor = self._queue.page(
             self._state, task=self._task, search=self._search, cursor=cursor, limit=BATCH
@@ -82,6 +85,7 @@ class Selection:
         # A job that is picked whatever its state may have moved on meanwhile; only a retry could do harm then.
         if self._state is None and action != "retry":
             found = [Seen(each.id) for each in found]
+        found = [each for each in found if each.moment <= as_of]
         return Step(len(found), self._queue.store.change(action, found) if found else 0, cursor)
 
     def apply(self, action: Action) -> int:
@@ -155,7 +159,8 @@ def explain(queue: "Queue", jobs: Iterable[Job[Any]]) -> dict[str, Waiting]:
 class Failures(NamedTuple):
     """Failed jobs of one task whose errors differ only in numbers, ids, addresses and quoted text.
 
-    `error` is the newest one's, and `search` is the start that they all have in common.
+    `error` is the newest one's, and `search` is the start that they all have in common. `kind` names
+    the group, and stays the same as jobs come and go.
     """
 
     task: str
@@ -164,6 +169,7 @@ class Failures(NamedTuple):
     newest: str
     last_at: float
     search: str
+    kind: str
 
 
 _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S+@\S+|[\w-]*\d[\w-]*""")
@@ -171,12 +177,12 @@ _PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S+@\S+|[\w-]*\d[\w-]*""")
 
 def group_failures(jobs: Iterable[Job[Any]]) -> list[Failures]:
     """The largest group comes first."""
-    groups: dict[tuple[str, str, str], Failures] = {}
+    groups: dict[str, Failures] = {}
     for job in jobs:
         error, ended = (job.error or "")[:300], job.finished_at or 0.0
         kind, _, rest = error.partition(": ") if re.match(r"\w+: ", error) else ("", "", error)
-        name = (job.task, kind, _PARTICULARS.sub("", rest))
-        old = groups.get(name) or Failures(job.task, error, 0, job.id, ended, error)
+        name = "\n".join((job.task, kind, _PARTICULARS.sub("", rest)))
+        old = groups.get(name) or Failures(job.task, error, 0, job.id, ended, error, name)
         common = os.path.commonprefix([old.search, error])  # noqa: RUF071 - these are not paths
         groups[name] = old._replace(jobs=old.jobs + 1, last_at=max(old.last_at, ended), search=common)
     return sorted(groups.values(), key=lambda group: -group.jobs)

@@ -5,6 +5,7 @@ replaced at any moment, and the next one is told everything.
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
 
@@ -20,6 +21,7 @@ from prefork.supervisor.children import Child
 from prefork.supervisor.lending import open_desk
 from prefork.supervisor.records import Phase, Pool
 from prefork.supervisor.reporting import status
+from prefork.supervisor.reporting.history import History
 from prefork.supervisor.reporting.view import View
 
 _ENTRY = "prefork.worker.job"
@@ -64,10 +66,19 @@ def attach(view: View) -> None:
         Liaison(view)
     if view.admin_listener:
         view.desks["dashboard"] = open_desk(supervisor, "dashboard", [view.admin_listener], shared=False)
-        supervisor.on(
-            "op:dashboard-status",
-            lambda child, _: child.send({"op": "dashboard-status", "status": status.snapshot(view)}),
+        _report_to_dashboard(view)
+
+
+def _report_to_dashboard(view: View) -> None:
+    def answer(question: str, report: Callable[[Message], Message]) -> None:
+        view.supervisor.on(
+            f"op:dashboard-{question}",
+            lambda child, asked: child.send({"op": "dashboard-report", "report": report(asked)}),
         )
+
+    history = History(view)
+    answer("status", lambda _: status.snapshot(view))
+    answer("history", lambda asked: history.report(asked["span"]))
 
 
 @dataclass

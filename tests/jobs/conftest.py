@@ -3,6 +3,7 @@
 import pytest
 
 from prefork.jobs import Queue
+from tests.jobs.browser import Page, start_browser
 from tests.jobs.support import QUEUE, Hand, RedisServer, Runs
 
 
@@ -59,3 +60,17 @@ def work(launch, url):
 @pytest.fixture
 def runs(tmp_path):
     return Runs(tmp_path)
+
+
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
+    with start_browser(request.param) as driver:
+        yield driver
+
+
+@pytest.fixture
+def page(browser):
+    """One on which any error of a script fails the test."""
+    page = Page(browser)
+    yield page
+    assert not page.close()

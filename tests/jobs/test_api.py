@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from prefork.jobs import Queue
+from prefork.jobs import Queue, rules
 from prefork.jobs.web import api
 from prefork.jobs.web.guard import Guard
 from prefork.jobs.web.refusal import Refusal
@@ -45,6 +45,68 @@ def test_a_job_can_be_added_read_retried_cancelled_and_deleted(queue, work, runs
     admin.json("/api/jobs", "POST", {"task": "quick", "args": ["x" * (5 << 20)]}, 413)
 
 
+def ask(queue, request, body=None, **query):
+    return api.answer(queue, *request.split(), query, json.dumps(body or {}).encode())[1]
+
+
+def test_an_action_with_a_version_applies_only_to_the_run_that_was_seen(queue, mail, hand):
+    job = mail.enqueue()
+    hand.fail()
+    path, seen = f"/api/jobs/{job.id}", ask(queue, "GET /api/jobs")["jobs"][0]["version"]
+    assert ask(queue, f"POST {path}/retry", version=seen)["state"] == "queued"
+    with pytest.raises(Refusal, match="is now queued"):
+        ask(queue, f"POST {path}/cancel", version=seen)
+    hand.fail()
+    for request in (f"POST {path}/retry", f"DELETE {path}"):
+        with pytest.raises(Refusal, match="has run again"):
+            ask(queue, request, version=seen)
+    assert ask(queue, "POST /api/jobs/remove", {"ids": {job.id: seen}})["changed"] == 0
+    assert job.refresh().state == "failed"
+
+
+def test_many_jobs_are_changed_by_filter_or_by_id(queue, mail):
+    jobs, other = (
+        mail.enqueue_many((f"user{number}",) for number in range(2500)),
+        queue.enqueue("sms", "user1"),
+    )
+    done = ask(queue, "POST /api/jobs/cancel", {"state": "queued", "task": "mail", "search": None})
+    assert done == {"found": 2500, "changed": 2500, "cursor": None}
+    assert ask(queue, "POST /api/jobs/retry", {"search": "user249"})["changed"] == 11
+    assert ask(queue, "POST /api/jobs/remove", {"ids": []})["changed"] == 0
+    done = ask(queue, "POST /api/jobs/remove", {"ids": [jobs[0].id, other.id, "0" * 40]})
+    assert (done["found"], done["changed"]) == (3, 2)
+    assert ask(queue, "GET /api/jobs/count")["states"] == {"queued": 11, "cancelled": 2488}
+
+
+def test_batches_after_a_count_leave_out_what_has_come_or_ended_since(queue, mail, hand):
+    running = mail.enqueue()
+    claim = hand.one()
+    queue.cancel(*(job.id for job in mail.enqueue_many([()] * 1500)))
+    counted = ask(queue, "GET /api/jobs/count", action="retry")
+    hand.settle(rules.succeeded(claim, "null"))
+    (late := mail.enqueue()).cancel()
+    cursor, changed = counted["cursor"], []
+    while cursor:
+        step = ask(queue, "POST /api/jobs/retry", {"cursor": cursor, "as_of": counted["as_of"]})
+        cursor = step["cursor"]
+        changed.append(step["changed"])
+    assert sum(changed) == counted["jobs"] == 1500 > max(changed)
+    assert (running.refresh().state, late.refresh().state) == ("complete", "cancelled")
+
+
+def test_a_full_page_that_is_the_last_has_no_cursor(queue, mail):
+    mail.enqueue_many([()] * 200)
+    assert ask(queue, "GET /api/jobs", limit="200")["cursor"] is None
+    cursor = ask(queue, "GET /api/jobs", limit="199")["cursor"]
+    assert len(ask(queue, "GET /api/jobs", cursor=cursor)["jobs"]) == 1
+
+
+def test_pausing_a_task_that_nobody_knows_is_answered_with_a_warning(queue):
+    queue.task(name="mail")(lambda: None)
+    assert ask(queue, "POST /api/pause", {"task": "mail"}) == {"paused": ["mail"]}
+    assert "called mial" in ask(queue, "POST /api/pause", {"task": "mial"})["warning"]
+
+
 @pytest.fixture(scope="module")
 def inline():
     queue = Queue("inline://")
@@ -66,6 +128,17 @@ def inline():
         ("POST", "/api/jobs", {}, '{"task": "add", "args": 1}', 400, "args must be a list"),
         ("POST", "/api/jobs", {}, '{"task": "add", "args": [NaN]}', 400, "Argument 'a'"),
         ("POST", "/api/pause", {}, '{"name": "add"}', 400, "'name' is not a field"),
+        ("POST", "/api/jobs/remove", {}, "", 400, "Say which jobs"),
+        ("POST", "/api/jobs/remove", {}, '{"state": null, "task": "", "as_of": 1}', 400, "Say which jobs"),
+        ("POST", "/api/jobs/remove", {}, '{"states": "failed"}', 400, "'states' is not a field"),
+        ("POST", "/api/jobs/remove", {}, '{"state": "done"}', 400, "not a state"),
+        ("POST", "/api/jobs/retry", {}, '{"ids": [], "task": "add"}', 400, "not both"),
+        ("POST", "/api/jobs/retry", {}, '{"ids": "abc"}', 400, "ids must be a list"),
+        ("POST", "/api/jobs/retry", {}, '{"ids": [[]]}', 400, "must be a string"),
+        ("POST", "/api/jobs/retry", {}, json.dumps({"ids": {"0" * 40: None}}), 400, "not a job's version"),
+        ("POST", "/api/jobs/cancel", {}, '{"cursor": "x"}', 400, "cursor"),
+        ("GET", "/api/jobs/count", {"action": "kill"}, "", 400, "not an action"),
+        ("GET", "/api/jobs/retry", {}, "", 405, "Use POST"),
         ("GET", "/api/pause", {}, "", 405, "Use POST"),
         ("GET", "/api/jobs/1/cancel", {}, "", 405, "Use POST"),
         ("GET", "/api/other", {}, "", 404, "nothing"),

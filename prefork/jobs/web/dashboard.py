@@ -1,15 +1,19 @@
 """The dashboard as an ASGI app: the page, the master's status and the JSON API, all behind the guard."""
 
 import asyncio
+import base64
+import hashlib
 import json
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from importlib.resources import files
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import parse_qsl
 
 from prefork.jobs import Queue
 from prefork.jobs.codec import MAX_BYTES
 from prefork.jobs.web import api
+from prefork.jobs.web.call import number
 from prefork.jobs.web.guard import Guard
 from prefork.jobs.web.refusal import Refusal, wrong_method
 
@@ -25,23 +29,30 @@ _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg"
 
 # Trusted Types make the browser itself refuse to parse a string as markup.
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "default-src 'none'; script-src 'self' 'sha256-%s'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 )
 _ALWAYS = (
-    ("content-security-policy", _POLICY),
     ("cross-origin-resource-policy", "same-origin"),
     ("x-content-type-options", "nosniff"),
     ("cache-control", "no-store"),
 )
 
 
-class Dashboard:
-    """`status` fetches the master's status document. With no queue, the page shows only workers."""
+class Master(Protocol):
+    """What only the master knows."""
 
-    def __init__(self, queue: Queue | None, status: Callable[[], Awaitable[Message]], guard: Guard) -> None:
+    async def status(self) -> Message: ...
+
+    async def history(self, span: int) -> Message: ...
+
+
+class Dashboard:
+    """With no queue, the page shows only the server and its workers."""
+
+    def __init__(self, queue: Queue | None, master: Master, guard: Guard) -> None:
         self._queue = queue
-        self._status = status
+        self._master = master
         self._guard = guard
         self._files = {
             f"/{file.name}": (f"{_TYPES[kind]}; charset=utf-8", file.read_bytes())
@@ -49,6 +60,7 @@ class Dashboard:
             if (kind := file.name.rpartition(".")[2]) in _TYPES
         }
         self._files["/"] = self._files.pop("/index.html")
+        self._headers = (("content-security-policy", _policy_for(self._files["/"][1])), *_ALWAYS)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -59,23 +71,34 @@ class Dashboard:
         except Refusal as refusal:
             status, kind, body = _as_json(refusal.status, {"error": str(refusal)})
             extra = refusal.headers
-        headers = (("content-type", kind), ("content-length", str(len(body))), *_ALWAYS, *extra)
+        headers = (("content-type", kind), ("content-length", str(len(body))), *self._headers, *extra)
         encoded = [(name.encode(), value.encode()) for name, value in headers]
         await send({"type": "http.response.start", "status": status, "headers": encoded})
         await send({"type": "http.response.body", "body": body})
 
     async def _answer(self, scope: Message, receive: Receive) -> tuple[int, str, bytes]:
-        method, path = "GET" if scope["method"] == "HEAD" else scope["method"], scope["path"]
+        method = "GET" if scope["method"] == "HEAD" else scope["method"]
+        path = "/" + scope["path"].lstrip("/")  # A proxy that swaps "/prefix" for "/" doubles the slash.
         self._guard.check(method, path, dict(scope["headers"]))
-        if path in self._files or path == "/api/status":
-            if method != "GET":
-                raise wrong_method("GET")
-            if path in self._files:
-                return 200, *self._files[path]
-            return _as_json(200, {**await self._status(), "store": self._queue and self._queue.location})
         query = dict(parse_qsl(scope["query_string"].decode(errors="replace")))
+        if method != "GET" and path in (*self._files, "/api/status", "/api/history"):
+            raise wrong_method("GET")
+        if path in self._files:
+            return 200, *self._files[path]
+        if path == "/api/status":
+            return _as_json(
+                200, {**await self._master.status(), "store": self._queue and self._queue.location}
+            )
+        if path == "/api/history":
+            return _as_json(200, await self._master.history(number(query, "span", 300)))
         body = await _read_body(receive)
         return _as_json(*await asyncio.to_thread(api.answer, self._queue, method, path, query, body))
+
+
+def _policy_for(page: bytes) -> str:
+    """It lets the page's one inline script run, which has to work before any file can be found."""
+    (script,) = re.findall(rb"<script>(.*?)</script>", page, re.DOTALL)
+    return _POLICY % base64.b64encode(hashlib.sha256(script).digest()).decode()
 
 
 def _as_json(status: int, document: Message) -> tuple[int, str, bytes]:

@@ -1,57 +1,45 @@
-// Brings the page up to date after each action, and once a second while it is visible.
+// Starts the page. The master's status says whether there are requests to show, or jobs, or both.
 
-import { change } from "./actions.js";
-import { setUpList, showCounts, showList } from "./list.js";
-import { showThroughput, showWorkers } from "./overview.js";
-import { $, api, complain, count, setText } from "./page.js";
-import { setUpPanel, showPanel } from "./panel.js";
+import { api } from "./api.js";
+import { setUpBulk } from "./bulk.js";
+import { setUpPeriod } from "./chart.js";
+import { setUpFailures } from "./failures.js";
+import { Feed } from "./feed.js";
+import { setUpList } from "./list.js";
+import { $, setText } from "./page.js";
+import { setUpPanel } from "./panel.js";
+import { setUpQueue } from "./queue.js";
+import { setUpTraffic } from "./traffic.js";
+import { joined } from "./words.js";
+import { showWorkers } from "./workers.js";
 
-let hasQueue = false;
-let failure = { message: null, until: 0 };
+const SET_UP = {
+  server: [setUpTraffic],
+  queue: [setUpQueue, setUpFailures, setUpList, setUpBulk, setUpPanel],
+};
+let started = null;
 
-async function showStatus() {
-  const status = await api("status");
-  hasQueue = Boolean(status.store);
-  for (const part of document.querySelectorAll(".needs-queue")) part.hidden = !hasQueue;
-  const store = status.store?.replace(/^sqlite:.*\//, "");
-  setText($("about"), [status.app, store, `master ${status.pid}`, status.state].filter(Boolean).join(" · "));
+async function load(signal) {
+  const status = await api("status", { signal });
+  start(Object.keys(SET_UP).filter((side) => (side === "queue" ? status.store : "http" in status.pools)));
+  setText($("condition"), status.state);
+  $("condition").className = `state ${status.state}`;
+  setText($("about"), joined(status.app, status.store?.replace(/^sqlite:.*\//, ""), `master ${status.pid}`));
   $("about").title = status.store ?? "";
-  showWorkers(status);
+  showWorkers(status.workers);
 }
 
-async function showStats() {
-  const stats = await api("stats");
-  showCounts(stats);
-  const task = $("task").value, paused = stats.paused.includes(task || "*");
-  setText($("pause"), `${paused ? "Resume" : "Pause"} ${task || "queue"}`);
-  $("pause").onclick = () => change(paused ? "resume" : "pause", { method: "POST", body: task ? { task } : {} });
-  const names = stats.paused.map((name) => name === "*" ? "the whole queue" : name);
-  setText($("paused"), names.length ? `Paused: ${names.join(", ")}` : "");
-  setText($("elsewhere"), `${count(stats.workers.length)} on this queue, over all hosts`);
+function start(sides) {
+  if (started) {
+    if (started.join() !== sides.join()) location.reload(); // Another kind of server has taken the address.
+    return;
+  }
+  started = sides;
+  for (const side of sides) {
+    for (const part of document.querySelectorAll(`.needs-${side}`)) part.hidden = false;
+    for (const setUp of SET_UP[side]) setUp();
+  }
 }
 
-async function run(...views) {
-  const results = await Promise.allSettled(views.map((view) => view()));
-  const error = results.find((result) => result.reason)?.reason.message;
-  const message = error ?? (Date.now() < failure.until ? failure.message : null);
-  complain($("trouble"), message);
-  complain($("job-trouble"), message);
-}
-
-const refresh = () => run(showStatus, ...(hasQueue ? [showStats, showThroughput, showList, showPanel] : []));
-
-setUpList(refresh);
-setUpPanel(refresh);
-$("span").onchange = refresh;
-addEventListener("changed", ({ detail }) => {
-  failure = { message: detail, until: Date.now() + 5000 };
-  refresh();
-});
-
-await run(showStatus);
-for (;;) {
-  const began = performance.now();
-  if (!document.hidden) await refresh();
-  // A slow search is repeated less often, so that an open page never keeps the store busy.
-  await new Promise((wake) => setTimeout(wake, Math.min(10000, Math.max(1000, 5 * (performance.now() - began)))));
-}
+setUpPeriod();
+new Feed([$("master"), $("staff")], load).refresh();

@@ -1,88 +1,131 @@
-// The counts by state, and the list of jobs that they and the search box filter.
+// The list of jobs: which are in it, and when that may change.
+//
+// The list is held while it is under the pointer, has the focus or a tick, or a dialog is open. Its rows then
+// stay where they are and go on showing their own jobs, even those that no longer match or exist. A finger
+// gives no warning before it lands, so on a touch screen the list is always held.
 
-import { showActions } from "./actions.js";
-import { $, api, count, duration, el, moment, setText, syncList } from "./page.js";
+import { choose, chooseFilter, chosen, filter, follow } from "./address.js";
+import { api } from "./api.js";
+import { Feed } from "./feed.js";
+import { $, isInUse, setText, syncList } from "./page.js";
+import { jobRow } from "./row.js";
+import { count } from "./words.js";
 
 const PAGE = 25;
 const SEARCH_STEPS = 25; // A search stops after so many stretches, and "Older" carries on from there.
+const TYPING_PAUSE = 200;
 
-let state = null;
-let cursors = [null]; // where each page up to the present one begins
-let next = null;
-let latest = 0;
+let feed;
+let shown = [];
+let outdated = true; // The operator has asked for other rows, so these are not held.
+let older = null; // where the next page begins
+let byTouch = false;
 
-export function setUpList(refresh) {
-  const turn = (change) => () => { change(); refresh(); };
-  const restart = turn(() => { cursors = [null]; });
-  $("search").oninput = $("task").onchange = restart;
-  $("older").onclick = turn(() => { cursors.push(next); $("older").disabled = true; });
-  $("newer").onclick = turn(() => { if (cursors.length > 1) cursors.pop(); });
-  $("states").onclick = ({ target }) => {
-    const chosen = target.closest("button")?.key;
-    if (!chosen) return;
-    state = state === chosen ? null : chosen;
-    restart();
+const boxes = () => [...$("jobs").querySelectorAll("input")];
+
+export const tickedJobs = () => boxes().flatMap((box, index) => (box.checked ? [shown[index]] : []));
+
+export function setUpList() {
+  feed = new Feed([$("list")], load);
+  follow(() => [filter(), chosen("before")], relist);
+  setUpSearch();
+  $("latest").onclick = relist;
+  $("older").onclick = () => {
+    if (older && !outdated) choose({ before: older }, { trail: [...history.state ?? [], chosen("before")] });
   };
+  $("newer").onclick = () => {
+    if (chosen("before")) choose({ before: history.state?.at(-1) }, { trail: history.state?.slice(0, -1) });
+  };
+  $("jobs").onchange = showTicks;
+  $("tick-all").onchange = () => tickAll($("tick-all").checked);
+  // A click leaves no focus behind, which would hold the list long after the pointer had gone.
+  $("jobs").onmousedown = (event) => {
+    if (event.target.closest("a, button, input")) event.preventDefault();
+  };
+  addEventListener("pointerdown", (event) => { byTouch = event.pointerType === "touch"; });
 }
 
-export function showCounts(stats) {
-  const chosen = $("task").value;
-  const tasks = new Set(["", ...Object.keys(stats.tasks), chosen]);
-  syncList($("task"), [...tasks], (name) => name, (name) => [new Option(name || "All tasks", name)]);
-  $("task").value = chosen;
-  const counts = chosen ? stats.tasks[chosen] : stats.counts;
-  const cards = Object.keys(stats.counts).map((name) => ({ name, jobs: counts?.[name] ?? 0 }));
-  syncList($("states"), cards, (card) => card.name, ({ name }) => {
-    const figure = el("b");
-    const button = el("button", { className: name }, el("span", { className: "state" }, name), figure);
-    return [button, (card) => {
-      setText(figure, count(card.jobs));
-      button.ariaPressed = String(name === state);
-    }];
+function setUpSearch() {
+  const box = $("search");
+  let typing;
+  box.oninput = () => {
+    clearTimeout(typing);
+    // One search is one step of the browser's history, however many keys it took.
+    const search = () => chooseFilter({ search: box.value.trim() }, { replace: Boolean(chosen("search")) });
+    typing = setTimeout(search, TYPING_PAUSE);
+  };
+  follow(() => chosen("search"), () => {
+    if (box.value.trim() !== chosen("search")) box.value = chosen("search");
   });
 }
 
-export async function showList() {
-  const request = ++latest;
-  const filter = { state, task: $("task").value, search: $("search").value.trim() };
-  const jobs = [];
-  let cursor = cursors.at(-1), steps = 0;
-  do {
-    const page = await api("jobs", { query: { ...filter, cursor, limit: PAGE - jobs.length } });
-    if (request !== latest) return;
-    jobs.push(...page.jobs);
-    cursor = page.cursor;
-  } while (cursor && jobs.length < PAGE && ++steps < SEARCH_STEPS);
-  next = cursor;
-  syncList($("jobs"), jobs, (job) => job.id, jobRow);
-  setText($("heading"), state ? `Jobs: ${state}` : "Jobs");
-  const unsearched = cursor && jobs.length < PAGE && "Older jobs have not been searched yet.";
-  setText($("nothing"), unsearched || (jobs.length ? "" : "No jobs match."));
-  $("newer").disabled = cursors.length === 1;
-  $("older").disabled = !cursor;
+// Until the new rows have come, the old ones cannot be pressed.
+export function relist() {
+  outdated = $("jobs").inert = true;
+  tickAll(false);
+  feed.refresh();
 }
 
-function jobRow(first) {
-  const label = el("span", { className: "state" }), bar = el("progress", { max: 100 });
-  const note = el("span", { className: "note dim" }), actions = el("td", { className: "actions" });
-  const [tries, added, took] = [1, 2, 3].map(() => el("td", { className: "number dim" }));
-  added.title = moment(first.created_at);
-  const row = el("tr", {},
-    el("td", {}, label), el("td", { className: "wide code" }, el("a", { href: `#${first.id}` }, first.call)),
-    el("td", { className: "wide" }, bar, note), tries, added, took, actions);
-  return [row, (job) => {
-    const now = Date.now() / 1000;
-    const active = job.state === "active";
-    row.className = job.state;
-    setText(label, job.state);
-    bar.hidden = !active;
-    bar.value = job.progress;
-    const lead = active ? `${Math.floor(job.progress)}%` : job.state === "delayed" && `in ${duration(job.run_at - now)}`;
-    setText(note, [lead, job.note === "null" ? "" : job.note].filter(Boolean).join(" · "));
-    setText(tries, `${job.attempts}/${job.max_attempts}`);
-    setText(added, now - job.created_at < 1 ? "now" : `${duration(now - job.created_at)} ago`);
-    const end = active ? now : job.finished_at;
-    setText(took, job.started_at && end ? duration(end - job.started_at) : "");
-    showActions(actions, job);
-  }];
+function isHeld() {
+  if (outdated || !shown.length) return false;
+  return byTouch || isInUse($("jobs")) || tickedJobs().length > 0 || Boolean(document.querySelector("dialog[open]"));
+}
+
+async function load(signal) {
+  const page = await fetchPage(signal);
+  if (isHeld()) {
+    showRows(await withNews(shown, page.jobs, signal));
+  } else {
+    outdated = $("jobs").inert = false;
+    showRows(page.jobs);
+    showPaging(page);
+  }
+  const ids = (jobs) => jobs.map((job) => job.id).join();
+  $("latest").classList.toggle("unoffered", ids(shown) === ids(page.jobs));
+}
+
+// It looks for one job too many, to learn whether a full page is the last.
+async function fetchPage(signal) {
+  const jobs = [];
+  let cursor = chosen("before"), steps = 0;
+  do {
+    const part = await api("jobs", { query: { ...filter(), cursor, limit: PAGE + 1 - jobs.length }, signal });
+    jobs.push(...part.jobs);
+    cursor = part.cursor;
+  } while (cursor && jobs.length <= PAGE && ++steps < SEARCH_STEPS);
+  if (jobs.length > PAGE) return { jobs: jobs.slice(0, PAGE), cursor: jobs[PAGE - 1].id };
+  return { jobs, cursor, unsearched: Boolean(cursor) };
+}
+
+// The same jobs as they are now. Those that are not among `fresh` are asked for.
+async function withNews(jobs, fresh, signal) {
+  const known = new Map(fresh.map((job) => [job.id, job]));
+  const ids = jobs.map((job) => job.id).filter((id) => !known.has(id)).join();
+  if (ids) for (const job of (await api("jobs", { query: { ids }, signal })).jobs) known.set(job.id, job);
+  return jobs.map((job) => known.get(job.id) ?? { ...job, state: "removed", version: null, waiting: null, note: "" });
+}
+
+function showRows(jobs) {
+  shown = jobs;
+  syncList($("jobs"), jobs, (job) => job.id, jobRow);
+}
+
+function showPaging({ jobs, cursor, unsearched }) {
+  older = cursor;
+  const nothing = jobs.length ? "" : "No jobs match.";
+  setText($("nothing"), unsearched ? "Older jobs have not been searched yet." : nothing);
+  $("newer").ariaDisabled = String(!chosen("before"));
+  $("older").ariaDisabled = String(!older);
+}
+
+function tickAll(ticked) {
+  for (const box of boxes()) box.checked = ticked && !outdated;
+  showTicks();
+}
+
+function showTicks() {
+  const ticks = tickedJobs().length;
+  $("tick-all").checked = ticks > 0;
+  $("tick-all").indeterminate = ticks > 0 && ticks < shown.length;
+  setText($("scope"), ticks ? `${count(ticks)} ticked:` : "All found:");
 }

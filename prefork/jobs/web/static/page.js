@@ -1,4 +1,4 @@
-// What every view needs. Data reaches the page only as text nodes and properties, never as markup.
+// Building the page. Data reaches it only as text nodes and properties, never as markup.
 
 export const $ = (id) => document.getElementById(id);
 
@@ -20,42 +20,21 @@ export function syncList(parent, items, keyOf, make) {
   for (const child of [...parent.children]) if (!keys.has(child.key)) child.remove();
   const kept = new Map([...parent.children].map((child) => [child.key, child]));
   items.forEach((item, index) => {
-    let child = kept.get(keyOf(item));
+    let child = kept.get(keyOf(item, index));
     if (!child) {
       const [element, update] = make(item);
-      child = Object.assign(element, { key: keyOf(item), update });
+      child = Object.assign(element, { key: keyOf(item, index), update });
     }
     child.update?.(item);
     if (parent.children[index] !== child) parent.insertBefore(child, parent.children[index] ?? null);
   });
 }
 
-export async function api(path, { method = "GET", query = {}, body } = {}) {
-  const given = Object.entries(query).filter(([, value]) => value);
-  // Relative, to work under a proxy's prefix. From `location`, since fetch refuses a URL with a password.
-  const url = new URL(`api/${path}?${new URLSearchParams(given)}`, location.origin + location.pathname);
-  let response, answer;
-  try {
-    response = await fetch(url, { method, body: JSON.stringify(body), signal: AbortSignal.timeout(15000) });
-    answer = await response.json();
-  } catch {
-    throw new Error("The server does not answer.");
-  }
-  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
-  return answer;
+// Whether the operator may be about to press or copy something in it, so that nothing there may move.
+export function isInUse(element) {
+  const selection = getSelection();
+  const copying = !selection.isCollapsed && element.contains(selection.anchorNode);
+  return copying || element.matches(":hover") || element.contains(document.activeElement);
 }
 
-export function complain(element, message) {
-  element.hidden = !message;
-  setText(element, message ?? "");
-}
-
-export const count = (number) => number.toLocaleString("en-US", { maximumFractionDigits: 1 });
-
-export function duration(seconds) {
-  if (seconds < 1) return `${Math.max(0, Math.round(seconds * 1000))} ms`;
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]].find(([size]) => seconds >= size);
-  return `${(seconds / size).toFixed(seconds / size < 10 ? 1 : 0)} ${unit}`;
-}
-
-export const moment = (time) => new Date(time * 1000).toLocaleString();
+export const jobLink = (id, text) => el("a", { href: `#${id}` }, text);
