@@ -3,7 +3,7 @@
 import importlib
 from pathlib import Path
 
-NAMES = ("connection", "relay", "channel", "control")
+NAMES = ("connection", "relay", "http2", "http2_fields", "proxy_protocol", "channel", "control")
 FINDINGS = Path(__file__).parents[1] / "findings"
 
 

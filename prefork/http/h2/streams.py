@@ -82,7 +82,8 @@ class Streams:
 
     def _on_answered(self, stream: Stream) -> None:
         stream.sending = False
-        self.resets.left += 1  # A balancer's one connection carries the cancellations of many visitors.
+        if not stream.fault:  # A balancer's one connection carries the cancellations of many visitors.
+            self.resets.left += 1
         if not stream.receiving:
             self.close(stream)
         elif not stream.is_tunnel:
