@@ -10,7 +10,7 @@ from prefork.http.errors import BadMessage
 from prefork.http.h1.fields import FieldParser
 from prefork.http.h1.reader import RequestReader
 from prefork.http.h2.fields import read_head
-from prefork.proxy.headers import as_chunk, request_head
+from prefork.proxy.headers import Inward, as_chunk, claims_origin
 
 _START = b":method|POST|:scheme|https|:authority|a|:path|/b?c|"
 SEEDS = [
@@ -24,7 +24,7 @@ SEEDS = [
 ]
 WORDS = [*HTTP_WORDS, *b":path :authority :protocol host transfer-encoding connection upgrade x-forwarded-".split()]
 
-_CLIENT = b"192.0.2.1"
+_inward = Inward(claims_origin)
 _parser = FieldParser()
 
 
@@ -52,7 +52,7 @@ def check(data: bytes) -> None:
     except BadMessage:
         return
     body = b"x" * min(3 if head.length is None else head.length, 100)
-    message = request_head(head, _CLIENT.decode(), "http", "default")
+    message = b"%b %b HTTP/1.1\r\n%b\r\n" % (head.method.encode(), head.target, _inward.lines(head))
 
     reader = RequestReader(_parser)
     again = reader.head(message)
@@ -60,7 +60,7 @@ def check(data: bytes) -> None:
     assert (again.method, again.target, again.length) == (head.method, head.target, head.length)
     given = dict(zip(names, values, strict=True))
     assert (again.target, again.get(b"host")) == (given[b":path"], given.get(b":authority") or given[b"host"])
-    assert (again.get(b"x-forwarded-for"), again.get(b"x-forwarded-proto")) == (_CLIENT, b"http")
+    assert not any(map(claims_origin, again.layout.names))
     assert again.wants_websocket == (b":protocol" in given)
 
     # llhttp knows only some methods and targets, so it gets a request line of its own.
