@@ -22,7 +22,10 @@ SEEDS = [
         b":path|*|:method|OPTIONS|:scheme|http|host|a",
     )
 ]
-WORDS = [*HTTP_WORDS, *b":path :authority :protocol host transfer-encoding connection upgrade x-forwarded-".split()]
+WORDS = [
+    *HTTP_WORDS,
+    *b":path :authority :protocol host transfer-encoding connection upgrade x-forwarded-".split(),
+]
 
 _inward = Inward(claims_origin)
 _parser = FieldParser()

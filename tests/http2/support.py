@@ -11,7 +11,9 @@ from jh2.hpack import Decoder, Encoder
 from tests.support import GUARD
 
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
-DATA, HEADERS, PRIORITY, RST_STREAM, SETTINGS, PUSH_PROMISE, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = range(10)
+DATA, HEADERS, PRIORITY, RST_STREAM, SETTINGS, PUSH_PROMISE, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = (
+    range(10)
+)
 END_STREAM, ACK, END_HEADERS, PADDED, PRIORITISED = 1, 1, 4, 8, 32
 NO_ERROR, PROTOCOL_ERROR, INTERNAL_ERROR, FLOW_CONTROL_ERROR, _, STREAM_CLOSED, FRAME_SIZE_ERROR = range(7)
 REFUSED_STREAM, CANCEL, COMPRESSION_ERROR, _, ENHANCE_YOUR_CALM = range(7, 12)
@@ -68,7 +70,9 @@ def split_frames(data):
     """The whole frames in `data`, and the rest."""
     found, at = [], 0
     while len(data) - at >= 9 and len(data) >= (end := at + 9 + int.from_bytes(data[at : at + 3])):
-        found.append(Frame(data[at + 3], data[at + 4], int.from_bytes(data[at + 5 : at + 9]), data[at + 9 : end]))
+        found.append(
+            Frame(data[at + 3], data[at + 4], int.from_bytes(data[at + 5 : at + 9]), data[at + 9 : end])
+        )
         at = end
     return found, data[at:]
 
@@ -187,7 +191,9 @@ class Client:
         elif kind == WINDOW_UPDATE:
             reply.room += int.from_bytes(payload)
         elif kind == GOAWAY:
-            self.goaways.append((int.from_bytes(payload[:4]), int.from_bytes(payload[4:8]), payload[8:].decode()))
+            self.goaways.append(
+                (int.from_bytes(payload[:4]), int.from_bytes(payload[4:8]), payload[8:].decode())
+            )
         elif kind == PING and flags & ACK:
             self._pongs += 1
         elif kind == PING and self.answers_pings:

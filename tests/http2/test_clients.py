@@ -21,7 +21,9 @@ def large(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(serve_for_module, secure, large):
-    return secure(serve_for_module, "flowing:app", "--static", f"/files={large.parent}", "--log-level", "debug")
+    return secure(
+        serve_for_module, "flowing:app", "--static", f"/files={large.parent}", "--log-level", "debug"
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +33,9 @@ def no_limit_is_tripped(server):
 
 
 def run(program, *arguments):
-    return subprocess.run([need(program), *map(str, arguments)], capture_output=True, timeout=GUARD, check=True).stdout
+    return subprocess.run(
+        [need(program), *map(str, arguments)], capture_output=True, timeout=GUARD, check=True
+    ).stdout
 
 
 def test_curl(server, large):
@@ -51,7 +55,14 @@ def test_curl_with_prior_knowledge_through_the_proxy(serve, launch):
 
 @pytest.mark.parametrize(
     "flags",
-    ["", "-w 10 -W 12", "--padding 255 --continuation", "-c 0", "--no-content-length --trailer a:b", "--expect-continue"],
+    [
+        "",
+        "-w 10 -W 12",
+        "--padding 255 --continuation",
+        "-c 0",
+        "--no-content-length --trailer a:b",
+        "--expect-continue",
+    ],
 )
 def test_nghttp(server, large, flags):
     assert run("nghttp", *flags.split(), "-d", large, f"{server.url}/echo") == CONTENT
@@ -59,7 +70,11 @@ def test_nghttp(server, large, flags):
 
 @pytest.mark.parametrize(
     ("count", "flags", "path"),
-    [(3000, "-c 1 -m 1000", "/"), (2000, "-c 8 -m 20 -w 8", "/bytes?size=1000"), (10, "-c 1 -m 10", "/files/large")],
+    [
+        (3000, "-c 1 -m 1000", "/"),
+        (2000, "-c 8 -m 20 -w 8", "/bytes?size=1000"),
+        (10, "-c 1 -m 10", "/files/large"),
+    ],
 )
 def test_h2load(server, count, flags, path):
     report = run("h2load", "-n", count, *flags.split(), server.url + path).decode()
@@ -70,7 +85,9 @@ def test_h2load(server, count, flags, path):
 @pytest.fixture(scope="module")
 def page(server):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=need("chromium"), args=["--ignore-certificate-errors"])
+        browser = playwright.chromium.launch(
+            executable_path=need("chromium"), args=["--ignore-certificate-errors"]
+        )
         page = browser.new_page()
         page.goto(f"{server.url}/page")
         yield page

@@ -32,9 +32,15 @@ MALFORMED = [
     having(PATH),
     [METHOD, SCHEME, AUTHORITY, ("a", "b"), PATH],
     *([each for each in fields() if each != missing] for missing in fields()),
-    *(fields(path) for path in ("", "a", "*", "?a", "http://other/", "/a b", "/ HTTP/1.1\r\nX: y", "/\ta", "@other/")),
+    *(
+        fields(path)
+        for path in ("", "a", "*", "?a", "http://other/", "/a b", "/ HTTP/1.1\r\nX: y", "/\ta", "@other/")
+    ),
     *(fields("/", method) for method in ("", "GET /admin", "GET\t", "G:T", "CONNECT")),
-    *([METHOD, SCHEME, (":authority", host), PATH] for host in ("", "a@b", "a/b", "a b", "a:b", "a?b", "a#b")),
+    *(
+        [METHOD, SCHEME, (":authority", host), PATH]
+        for host in ("", "a@b", "a/b", "a b", "a:b", "a?b", "a#b")
+    ),
     *([METHOD, (":scheme", scheme), AUTHORITY, PATH] for scheme in ("", "ftp", "https://other/?")),
     having((":protocol", "websocket")),
     fields("/", "CONNECT", (":protocol", "websocket"), ("content-length", "5")),
@@ -77,6 +83,12 @@ def test_there_is_one_host(pairs):
 
 def test_the_target_and_length():
     head = read(fields("/a%20b?c=d?e", "PUT", ("te", "trailers")), ended=False)
-    assert (head.method, head.path(), head.query, head.version, head.length) == ("PUT", "/a b", b"c=d?e", "2", None)
+    assert (head.method, head.path(), head.query, head.version, head.length) == (
+        "PUT",
+        "/a b",
+        b"c=d?e",
+        "2",
+        None,
+    )
     assert read(fields("*", "OPTIONS")).length == 0
     assert read(having(("content-length", "12")), ended=False).length == 12

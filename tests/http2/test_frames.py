@@ -10,7 +10,26 @@ from prefork.http.h2.connection import Connection
 from prefork.http.h2.frames import ConnectionFault
 from prefork.http.h2.hpack import FieldDecoder, encode_answer
 from tests.http2 import support as h2
-from tests.http2.support import CONTINUATION, DATA, END_HEADERS, END_STREAM, HEADERS, PADDED, PING, PRIORITY, RST_STREAM, SETTINGS, WIDEST, block_frames, fields, frame, headers, reset, setting, window_update
+from tests.http2.support import (
+    CONTINUATION,
+    DATA,
+    END_HEADERS,
+    END_STREAM,
+    HEADERS,
+    PADDED,
+    PING,
+    PRIORITY,
+    RST_STREAM,
+    SETTINGS,
+    WIDEST,
+    block_frames,
+    fields,
+    frame,
+    headers,
+    reset,
+    setting,
+    window_update,
+)
 
 START = h2.PREFACE + frame(SETTINGS)
 POST = headers(1, fields("/", "POST"), end=False)
@@ -29,7 +48,9 @@ def said(connection):
 
 
 def resets(connection):
-    return [(each.stream, int.from_bytes(each.payload)) for each in said(connection) if each.kind == RST_STREAM]
+    return [
+        (each.stream, int.from_bytes(each.payload)) for each in said(connection) if each.kind == RST_STREAM
+    ]
 
 
 def declaring(length):
@@ -95,7 +116,11 @@ CONNECTION_ERRORS = {
 
 @pytest.mark.parametrize(
     ("code", "data"),
-    [pytest.param(code, data, id=name) for code, cases in CONNECTION_ERRORS.items() for name, data in cases.items()],
+    [
+        pytest.param(code, data, id=name)
+        for code, cases in CONNECTION_ERRORS.items()
+        for name, data in cases.items()
+    ],
 )
 def test_a_connection_error(code, data, capfd):
     with pytest.raises(ConnectionFault) as caught:
@@ -230,7 +255,9 @@ def test_any_block_is_decoded_as_the_reference_does_or_refused(block):
 
 @given(
     st.integers(200, 599),
-    st.lists(st.tuples(st.sampled_from(["ETag", "set-cookie", "X-" + "n" * 200, "Via"]), st.integers(0, 20000))),
+    st.lists(
+        st.tuples(st.sampled_from(["ETag", "set-cookie", "X-" + "n" * 200, "Via"]), st.integers(0, 20000))
+    ),
 )
 def test_an_answer_decodes_to_what_was_meant(status, sizes):
     meant = [(name, "v" * size) for name, size in sizes]

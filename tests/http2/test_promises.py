@@ -66,7 +66,9 @@ def test_a_killed_worker_fails_only_what_it_had_begun(server):
         client.sync()
         os.kill(victim.pid, signal.SIGKILL)
         assert client.wait(victim.stream).status == 502
-        assert {each.release().status for each in others} | {client.wait(each).status for each in waiting} == {200}
+        assert {each.release().status for each in others} | {
+            client.wait(each).status for each in waiting
+        } == {200}
         assert (client.ask().status, client.goaways) == (200, [])
 
 

@@ -47,7 +47,10 @@ def test_a_header_is_read_to_its_end_and_no_further(header, ends):
         b"G",
         b"\x16\x03",
         b"PROXY " + b"x" * 101,
-        *(TEXT.replace(b"192.0.2.1", host) for host in (b"::1", b"192.0.2", b"example.com", b"1.1.1.1\0", b"")),
+        *(
+            TEXT.replace(b"192.0.2.1", host)
+            for host in (b"::1", b"192.0.2", b"example.com", b"1.1.1.1\0", b"")
+        ),
         *(TEXT.replace(b"443", port) for port in (b"65536", b"0443", b"+1", b"443 ", b"443\n")),
         TEXT.replace(b"TCP4", b"UDP4"),
         binary(bytes(11)),

@@ -119,7 +119,12 @@ def test_a_body_of_no_declared_length_has_its_limit_too(serve):
 
 def test_an_app_that_fails_midway_breaks_only_its_stream(client):
     reply = client.ask("/broken")
-    assert (reply.body, reply.ended, reply.reset, client.ask().status) == (b"half", False, h2.INTERNAL_ERROR, 200)
+    assert (reply.body, reply.ended, reply.reset, client.ask().status) == (
+        b"half",
+        False,
+        h2.INTERNAL_ERROR,
+        200,
+    )
 
 
 def test_a_file_goes_whole_or_in_part_and_is_closed_if_it_is_not_wanted(server, files):
@@ -266,7 +271,9 @@ FLOODS = {
     "provoked resets": lambda: each_stream(lambda n: h2.block_frames(n, GET) + frame(DATA, END_STREAM, n)),
     "too many streams": lambda: each_stream(lambda n: h2.block_frames(n, GET, end=False)),
     "malformed requests": lambda: each_stream(lambda n: h2.block_frames(n, b"\x82")),
-    "large heads": lambda: h2.block_frames(3, BOMB) + each_stream(lambda n: h2.block_frames(n + 2, GET + b"\xbe" * 30)),
+    "large heads": lambda: (
+        h2.block_frames(3, BOMB) + each_stream(lambda n: h2.block_frames(n + 2, GET + b"\xbe" * 30))
+    ),
     "expansion": lambda: h2.block_frames(3, BOMB + b"\xbe" * 100_000),
     "empty continuations": lambda: frame(h2.HEADERS, 0, 3) + frame(h2.CONTINUATION, 0, 3) * 100_000,
     "full continuations": lambda: frame(h2.HEADERS, 0, 3) + frame(h2.CONTINUATION, 0, 3, bytes(16384)) * 200,
