@@ -75,7 +75,7 @@ class _Compressing(Request):
     def write(self, data: bytes | FileRange, last: bool = False) -> None:
         inner = self._inner
         if (answer := self._held) and not inner.over:
-            if last and not isinstance(data, FileRange):
+            if last and not isinstance(data, FileRange) and self.head.method != "HEAD":
                 self.respond(answer, data)
                 self._held = None
                 return

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from prefork.adapters.blocking import ENDED, UNSENT, BlockingAdapter, Responder, as_bytes
 from prefork.adapters.faults import report
 from prefork.adapters.spool import Body
-from prefork.adapters.wsgi_socket import ENVIRON_KEY, AppSocket, advise_threads
 from prefork.adapters.tls import wsgi_variables
+from prefork.adapters.wsgi_socket import ENVIRON_KEY, AppSocket, advise_threads
 from prefork.config import Settings
 from prefork.http.answer import Answer
 from prefork.http.errors import BadResponse

@@ -5,6 +5,7 @@ api.example.com/v1=https://10.0.0.5,https://10.0.0.6 strip weights=3,1 health=/h
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from prefork.config import values as v
@@ -15,7 +16,7 @@ _FORM = "/api=SERVICE, /api=HOST:PORT,HOST:PORT or example.com/api=SERVICE"
 _IS_NAME = re.compile(r"(?!\d+$)[A-Za-z0-9][A-Za-z0-9_-]{0,62}").fullmatch
 _IS_HOST = re.compile(r"(?:\*\.)?[a-z0-9_-]+(?:\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\]").fullmatch
 _URL = re.compile(r"(?i:(https?))://([^/]*)(.*)").fullmatch
-_OPTIONS = ("strip", "weights", "health", "ca", "server_name")
+_OPTIONS = ("strip", "weights", "health", "health_interval", "health_timeout", "ca", "server_name")
 _BEFORE_OPTION = re.compile(r"\s+(?=[\w-]+(?:=|\s|$))").split
 _KEYS = ("host", "prefix", "to", *_OPTIONS)
 _SYNONYMS = {
@@ -39,6 +40,8 @@ class Target(NamedTuple):
     ca: str = ""
     server_name: str = ""  # for certificates, in place of each address's own host
     health: str = ""  # a path, or http://HOST/PATH
+    health_interval: float = 1.0
+    health_timeout: float = 5.0
 
 
 class Route(NamedTuple):
@@ -85,6 +88,11 @@ def parse(text: str) -> Route:
     target = _target(to, options.get("weights"))._replace(
         ca=options.get("ca", ""), server_name=options.get("server_name", ""), health=health
     )
+    for key in options.keys() & {"health_interval", "health_timeout"}:
+        if not health:
+            raise ValueError(f"{key} needs health, the path to check.")
+        times: dict[str, Any] = {key: v.positive_duration(options[key])}
+        target = target._replace(**times)
     if (target.ca or target.server_name) and not target.tls:
         raise ValueError("ca and server_name are for https:// backends.")
     if target.server_name and (target.server_name[0] == "*" or not _IS_HOST(target.server_name.lower())):
@@ -174,7 +182,7 @@ def from_tables(table: dict[str, Any]) -> list[str]:
 
 
 def _spell(table: dict[str, Any], **fields: Any) -> list[str]:
-    for spelling, value in table.items():
+    for spelling, value in _flattened(table):
         key = _SYNONYMS.get(name := spelling.replace("-", "_"), name)
         if key not in _KEYS:
             raise _unknown(spelling, _KEYS)
@@ -188,22 +196,33 @@ def _spell(table: dict[str, Any], **fields: Any) -> list[str]:
         )
     if hosts and not prefix.startswith("/"):
         raise ValueError("a route's prefix begins with a slash.")
+    if isinstance(to, dict):  # {"a:1" = 3}
+        fields["weights"], to = [*to.values()], [*to]
+    elif isinstance(to, list) and all(isinstance(each, dict) for each in to):
+        if any("address" not in each or each.keys() - {"address", "weight"} for each in to):
+            raise ValueError('a backend\'s table is as in {address = "10.0.0.5:8000", weight = 3}.')
+        fields.setdefault("weights", [each.get("weight", 1) for each in to])
+        to = [each["address"] for each in to]
     if isinstance(weights := fields.get("weights"), dict):
         listed = [each.strip() for each in _joined("to", to).split(",")]
         for stranger in weights.keys() - listed:
             raise ValueError(f"weights names {stranger}, which is not among the route's backends.")
         fields["weights"] = [weights.get(each, 1) for each in listed]
-    if isinstance(health := fields.get("health"), dict) and health.keys() == {"path"}:
-        fields["health"] = health["path"]
     options = "".join(f" {key}={_joined(key, value)}" for key, value in fields.items() if value is not False)
     return [f"{host}{prefix}={_joined('to', to)}{options}" for host in _joined("host", hosts).split(",")]
+
+
+def _flattened(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """`health = {path = …, interval = …}` stands for `health` and `health_interval`."""
+    for key, value in table.items():
+        if key.startswith("health") and isinstance(value, dict):
+            yield from ((f"health_{part}", each) for part, each in value.items())
+        else:
+            yield key, value
 
 
 def _joined(key: str, value: object) -> str:
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(each, str | int | float) and ";" not in str(each) for each in items):
-        example = '"/healthz"' if key == "health" else "a list of them"
-        raise ValueError(
-            f"a route's {key} is plain text or a number, or {example}, with no table or semicolon."
-        )
+        raise ValueError(f"a route's {key} is text, a number or a list of them, with no table or semicolon.")
     return ",".join(str(each).strip() for each in items)

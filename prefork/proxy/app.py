@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from time import monotonic
-from typing import NamedTuple
 
 from prefork.config import Settings
 from prefork.config.routes import Target
@@ -18,17 +17,14 @@ from prefork.proxy.service import Service
 from prefork.server.request import Request
 
 _SWEEP = 0.25
-_HEAD = (
-    b"%b %b HTTP/1.1\r\n%bX-Forwarded-For: %b\r\nX-Forwarded-Proto: %b\r\nX-Forwarded-Host: %b\r\n"
-    b"Via: %b prefork\r\n%b\r\n"
-)
-_HEAD_OF_NOBODY = _HEAD.replace(b"X-Forwarded-For: %b\r\n", b"%b")  # A Unix socket's client has no address.
+_LAST_LINES = {
+    scheme: {
+        version: f"\r\nX-Forwarded-Proto: {scheme}\r\nVia: {version} prefork\r\n\r\n".encode()
+        for version in ("1.0", "1.1", "2")
+    }
+    for scheme in ("http", "https")
+}
 _inward_lines = Inward(lambda name: claims_origin(name) or name == b"max-forwards").lines
-
-
-class _Way(NamedTuple):
-    service: Service
-    stripped: bytes  # the prefix to take off, as clients send it
 
 
 class Proxy:
@@ -45,20 +41,21 @@ class Proxy:
         self._parser = FieldParser()
         self._served_by = served_by
         self._services: dict[Target, Service] = {}
-        board, ways = board or BackendBoard(), {}
+        board = board or BackendBoard()
+        ways: dict[tuple[str, str], tuple[Service, bytes]] = {}  # with the prefix to take off, as it is sent
         for host, prefix, strip, target in routes.parse(settings.route):
             if target not in self._services:
                 self._services[target] = Service(reactor, target, settings, board)
             if settings.sticky:
                 self._services[target].stick(settings.sticky, host + prefix)
-            ways[host, prefix] = _Way(self._services[target], routes.as_sent(prefix) if strip else b"")
+            ways[host, prefix] = (self._services[target], routes.as_sent(prefix) if strip else b"")
         self._routes = routes.Routes(ways)
         self._sweep()
 
     def update(self, target: str, found: Mapping[str, Sequence[str]]) -> None:
         """`found` has the numeric addresses behind each one that the target lists."""
         for service in self._services.values():
-            if service.name == target:
+            if service.target.name == target:
                 service.update(found)
 
     def serve(self, request: Request) -> None:
@@ -79,10 +76,11 @@ class Proxy:
             target = b"/" + target[len(stripped) :].removeprefix(b"/")
             extra += b"X-Forwarded-Prefix: %b\r\n" % stripped
         client, scheme = request.peer.origin(head)
-        message = (_HEAD if client else _HEAD_OF_NOBODY) % (
-            head.method.encode(), target, _inward_lines(head, host), client[0].encode() if client else b"",
-            scheme.encode(), host, head.version.encode(), extra,
-        )  # fmt: skip
+        message = b"".join((
+            head.method.encode(), b" ", target, b" HTTP/1.1\r\n", _inward_lines(head, host), extra,
+            f"X-Forwarded-For: {client[0]}\r\n".encode() if client else b"",
+            b"X-Forwarded-Host: ", host, _LAST_LINES[scheme][head.version],
+        ))  # fmt: skip
         if service.sticky:
             relay: Failover = StickyFailover(request, service, message, self._parser)
         else:

@@ -16,6 +16,7 @@ from enum import Enum, auto
 from time import monotonic
 from typing import TYPE_CHECKING, Protocol
 
+from prefork.config.routes import Target
 from prefork.log import logger
 from prefork.process.backend_board import ASIDE, FAILURES, Row
 from prefork.process.reactor import Reactor
@@ -32,8 +33,7 @@ if TYPE_CHECKING:
 REFUSALS = frozenset({502, 503, 504})
 
 _MOST_FAILURES, _MOST_REFUSALS, _MOST_FAILED_CHECKS = 3, 5, 2
-_PROBE_EVERY, _CHECK_EVERY = 0.5, 1.0
-_PROBE_TIMEOUT = 5.0
+_PROBE_EVERY = 0.5
 _FIRST_TRIAL, _LONGEST_TO_TRIAL = 1.0, 4.0
 
 
@@ -50,7 +50,7 @@ class Team(Protocol):
 
     reactor: Reactor
     title: str  # " of NAME", or nothing
-    health: str
+    target: Target
     verifier: "Verifier | None"
     timeout: float
     slow: float
@@ -73,7 +73,7 @@ class Backend(Pool, Candidate):
         self.listed = listed
         self.label = label_of(address)
         self.counts = counts
-        self.ailment = Ailment.UNCHECKED if service.health else None
+        self.ailment = Ailment.UNCHECKED if service.target.health else None
         self.aside = self.ailment is not None
         self.failures = self.refusals = 0  # in a row
         self.on_trial = False
@@ -103,13 +103,14 @@ class Backend(Pool, Candidate):
             self._trial_gap = min(2 * self._trial_gap, _LONGEST_TO_TRIAL)
             self._next_trial, self.on_trial = now + self._trial_gap, True
             self.service.offer_trial(self)
+        target = self.service.target
         if self._probe:
-            if now - self._probed >= _PROBE_TIMEOUT:
-                self._on_probed(f"It did not answer within {_PROBE_TIMEOUT:g}s.")
-        elif self.aside and self.ailment is not Ailment.REFUSING:
+            if now - self._probed >= target.health_timeout:
+                self._on_probed(f"It did not answer within {target.health_timeout:g}s.")
+        elif self.ailment in (Ailment.UNREACHABLE, Ailment.BROKEN, Ailment.UNCHECKED):
             self._probe_every(_PROBE_EVERY, now)
-        elif self.service.health:
-            self._probe_every(_CHECK_EVERY, now)
+        elif target.health:
+            self._probe_every(target.health_interval, now)
 
     # What requests find
 
@@ -165,7 +166,7 @@ class Backend(Pool, Candidate):
         self._probed = now
         host = "localhost" if self.listed.startswith("unix:") else self.listed
         try:
-            self._probe = Probe(self, self.service.health, host, self.failures > 0, self._on_probed)
+            self._probe = Probe(self, self.service.target.health, host, self.failures > 0, self._on_probed)
         except OSError:
             pass  # There is no descriptor to spare; a later sweep tries again.
 
@@ -175,7 +176,7 @@ class Backend(Pool, Candidate):
         if not problem:
             if self.ailment not in (None, Ailment.REFUSING):
                 self._bring_back()
-        elif not self.service.health or self.ailment is Ailment.UNHEALTHY:
+        elif not self.service.target.health or self.ailment is Ailment.UNHEALTHY:
             pass
         elif self.ailment is Ailment.UNCHECKED or self._failed_checks >= _MOST_FAILED_CHECKS:
             self._set_aside(Ailment.UNHEALTHY, f"Its health check failed. {problem}")

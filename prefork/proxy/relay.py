@@ -9,11 +9,10 @@ from time import monotonic
 from prefork.http.errors import BadMessage, BadResponse
 from prefork.http.h1.chunked import ChunkedDecoder
 from prefork.http.h1.fields import FieldParser
-from prefork.http.h1.reader import MAX_HEAD
 from prefork.log import logger
 from prefork.proxy.headers import as_chunk
 from prefork.proxy.pool import Pool
-from prefork.proxy.reply import Reply
+from prefork.proxy.reply import Reply, read_in_full, read_reply
 from prefork.proxy.tunnel import Tunnel
 from prefork.proxy.upstream import Upstream
 from prefork.server.request import Exchange, Request
@@ -39,9 +38,7 @@ class Relay(Exchange):
     is chunked if `request.head.length` is None. `added` is header lines for the answer.
     """
 
-    # Most requests never change these, so the class holds their first values.
-    _unread = b""  # the start of the answer's head
-    _reply: Reply | None = None
+    # Most requests never change or read these, so the class holds their first values.
     _left: int | None = 0  # of the answer's body; None if only its end will tell
     _chunks: ChunkedDecoder | None = None
     _interim = 0  # answers with a 1xx status, which are dropped
@@ -62,6 +59,8 @@ class Relay(Exchange):
         self.sent = 0  # bytes that `upstream` has taken
         self.since = 0.0  # when the backend was last asked for something, or heard from
         self._parser = parser
+        self._unread = b""  # the start of the answer's head
+        self._reply: Reply | None = None  # once its body is being passed on in pieces
 
     # Towards the backend
 
@@ -113,8 +112,7 @@ class Relay(Exchange):
         self.since = monotonic()
         if not upstream.closed:
             upstream.send(data)
-        if not upstream.closed:
-            self.sent += len(data)
+            self.sent += 0 if upstream.closed else len(data)
         if self.more:
             self.request.set_reading(upstream.backlog is None and not upstream.closed)
 
@@ -127,14 +125,14 @@ class Relay(Exchange):
     def on_data(self, data: bytes) -> None:
         if self._reply:
             return self._pass_on(data)
-        if self._unread:
-            data, self._unread = self._unread + data, b""
+        # The short cut would go over a head that comes in pieces again and again.
+        read, data = (read_in_full, self._unread + data) if self._unread else (read_reply, data)
         try:
             while True:
-                end = data.find(b"\r\n\r\n", 0, MAX_HEAD) + 4
-                if end < 4:
-                    return self._wait_for_head(data)
-                reply, data = Reply(data, end, self._parser), data[end:]
+                if (reply := read(data, self._parser)) is None:
+                    self._unread = data
+                    return
+                data, self._unread = data[reply.size :], b""
                 if reply.status >= 200:
                     break
                 if reply.status == 101:
@@ -159,13 +157,6 @@ class Relay(Exchange):
 
     def on_answer(self, status: int, now: float) -> None:
         """The head of the answer has come. It is passed on, unless this lets go of the backend."""
-
-    def _wait_for_head(self, data: bytes) -> None:
-        if len(data) >= MAX_HEAD:
-            raise BadResponse("The head of its answer is over the limit of 64K.")
-        if not b"HTTP/1.".startswith(data[:7]):
-            raise BadResponse("Its answer is not HTTP/1.")
-        self._unread = data
 
     def _switch(self, reply: Reply, early: bytes) -> None:
         answer = reply.switching(self.head)

@@ -15,7 +15,7 @@ from prefork.http.errors import BadMessage
 
 T = TypeVar("T")
 
-_UNUSUAL = re.compile(rb"[%\\;#\x80-\xff]|/[./]").search
+_HAS_ONE_READING = re.compile(rb"(?:/[^./%\\;#\x80-\xff][^/%\\;#\x80-\xff]*+)*+/?").fullmatch
 _PARAMETERS = re.compile(rb"[;#?\0][^/]*").sub
 _SLASHES = re.compile(rb"[/\\]+").sub
 _DOT_SEGMENT = re.compile(rb"/\.\.?(?:[/;#?\0]|\Z)").search
@@ -77,7 +77,7 @@ class Routes(Generic[T]):
         """Raises BadMessage if there is no route, or more than one reading."""
         table = self._table_for(host) if self._by_host else self._any_host
         found = _match(table.as_sent, path)
-        if _UNUSUAL(path) and found != _match(table.as_read, _plainest(path)):
+        if not _HAS_ONE_READING(path) and found != _match(table.as_read, _plainest(path)):
             raise BadMessage(400, "The path could be read as another route's.")
         if found is None:
             raise BadMessage(404, "No route matches this request.")

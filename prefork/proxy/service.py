@@ -21,9 +21,8 @@ class Service(Balancer[Backend]):
     def __init__(self, reactor: Reactor, target: Target, settings: Settings, board: BackendBoard) -> None:
         super().__init__(settings.balance == "round-robin")
         self.reactor = reactor
-        self.name = target.name
         self.title = f" of {target.name}" if is_service_name(target.name) else ""
-        self.health = target.health
+        self.target = target
         self.timeout = settings.backend_timeout
         self.verifier: Verifier | None = None
         if target.tls:

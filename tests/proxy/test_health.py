@@ -53,7 +53,7 @@ def test_none_is_set_aside_if_all_refuse_or_for_another_status(proxy, backend, s
 def test_only_its_health_check_decides_when_a_backend_is_fit(proxy, backend):
     first, second = moody(backend, up=500), moody(backend, up=204)
     flag, listed = route(first, second, prefix="test/")
-    server = proxy(flag, f"{listed} health=/up")
+    server = proxy(flag, f"{listed} health=/up health_interval=200ms")
     server.wait_log(f"{first.address} is set aside: Its health check failed. It answered 500")
     wait_answerers(server, [second.address])
     assert first.requests[0].headers["Host"] == "test"

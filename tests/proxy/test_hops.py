@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from prefork.http.errors import BadResponse
 from prefork.http.h1.fields import FieldParser
-from prefork.proxy.reply import Reply
+from prefork.proxy.reply import read_in_full, read_reply
 from tests.proxy.support import route, saying
 
 
@@ -69,16 +69,29 @@ LINES = st.tuples(
 @example(b"200 OK", [(b"Content-Length: 5\r\nConnection: keep-alive\r\nContent-Length: 7",)])
 @example(b"200 OK", [(b"Connection: keep-alive\r\nContent-Length: 5\r\nContent-Length: 7",)])
 @example(b"200 OK", [(b"Content-Length: 5\r\nKeep-Alive: 1\r\nConnection: keep-alive\r\nDate: x",)])
+@example(b"200 OK", [(b"Transfer-Encoding: chunked\r\nConnection: keep-alive\r\nA: b",)])
+@example(b"200 OK", [(b"Transfer-Encoding: chunked\r\nTransfer-Encoding: chunked",)])
+@example(b"200 OK", [(b"Transfer-Encoding: chunked\r\nContent-Length: 5",)])
+@example(b"200 OK", [(b"Content-Length: 5\r\nTransfer-Encoding: chunked",)])
 def test_the_short_cut_reads_a_head_as_the_full_way_does(status, lines):
     raw = b"\r\n".join([b"HTTP/1.1 " + status, *map(b"".join, lines), b"", b""])
 
     def outcome(read):
         try:
-            read(reply := Reply.__new__(Reply))
+            reply = read(raw + b"body\r\n\r\n", FieldParser())
         except BadResponse:
             return None
-        facts = ["status", "status_text", "length", "expected", "dated", "closes", "chunked", "keep_alive"]
+        facts = [
+            "status",
+            "status_text",
+            "length",
+            "expected",
+            "dated",
+            "closes",
+            "chunked",
+            "keep_alive",
+            "size",
+        ]
         return reply.headers(), [getattr(reply, each) for each in facts]
 
-    quick = outcome(lambda reply: reply.__init__(raw + b"body\r\n\r\n", len(raw), FieldParser()))
-    assert quick == outcome(lambda reply: reply.read_in_full(raw, FieldParser()))
+    assert outcome(read_reply) == outcome(read_in_full)

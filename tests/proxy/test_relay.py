@@ -67,6 +67,7 @@ def test_hop_by_hop_headers_and_claims_of_origin_stay_behind(proxy, backend):
     assert sorted(origin.requests[0].headers.items()) == [
         ("Content-Length", "4"),
         ("Host", "test"),
+        ("Via", "1.1 prefork"),
         ("X-Forwarded-For", "127.0.0.1"),
         ("X-Forwarded-Host", "test"),
         ("X-Forwarded-Proto", "http"),

@@ -23,6 +23,8 @@ def from_file(tmp_path, text):
         '[route]\nhosts = ["a.test"]\npath = "/api"\nto = ["a:1", "a:1", "a:1", "http://b:2/"]\nstrip = true',
         '[route."a.test/api"]\nto = ["a:1", "b:2", "c:3"]\nweights = [3, 1, 0]\nstrip = true',
         'route = [{host = "a.test.", prefix = "/api", to = "a:1,b:2", weights = "3,1", strip = true}]',
+        '[route]\n"a.test/api" = {to = {"a:1" = 3, "b:2" = 1}, strip = true}',
+        '[route]\n"a.test/api" = {to = [{address = "a:1", weight = 3}, {address = "b:2"}], strip = true}',
         'route = "a.test/api = a:1, b:2 strip weights=3,1"',
     ],
 )
@@ -34,13 +36,13 @@ def test_tables_and_text_mix_and_a_table_may_hold_many_routes(tmp_path):
     found = from_file(
         tmp_path,
         'route = ["/=web", {"/a" = "api", "bücher.test" = ["https://b"]}, {prefix="/c", to="c", strip=false, '
-        'health={path="/up"}}, "/d=unix:/run/my app.sock"]',
+        'health={path="/up", interval="2s"}}, "/d=unix:/run/my app.sock"]',
     )
     assert found == [
         Route("", "", False, Target("web")),
         Route("", "/a", False, Target("api")),
         Route("xn--bcher-kva.test", "", False, Target("b:443", (1,), tls=True)),
-        Route("", "/c", False, Target("c", health="/up")),
+        Route("", "/c", False, Target("c", health="/up", health_interval=2)),
         Route("", "/d", False, Target("unix:/run/my app.sock", (1,))),
     ]
 
@@ -61,7 +63,7 @@ def test_tables_and_text_mix_and_a_table_may_hold_many_routes(tmp_path):
         'to = "https://a"\nverify = false': "always verified",
         'to = "a:1"\nca = "x.pem"': "for https://",
         'to = "a"\nhealth = true': "such as /health",
-        'to = "a"\nhealth = {path = "/", interval = 1}': "no table",
+        'to = "a"\nhealth = {path = "/", intreval = 1}': "Did you mean 'health_interval'",
         'to = "a"\nhost = "a.test:80"': "no scheme or port",
         'to = "a"\nhost = "https://a.test"': "no scheme or port",
         'to = "a"\nhost = "a.*.test"': "is not a host",

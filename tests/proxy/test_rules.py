@@ -16,7 +16,7 @@ from prefork.http.errors import BadMessage, BadResponse
 from prefork.http.h1.fields import FieldParser
 from prefork.proxy import routes
 from prefork.proxy.balance import Balancer, Candidate
-from prefork.proxy.reply import Reply
+from prefork.proxy.reply import read_reply
 from prefork.proxy.tunnel import Frames
 
 PREFIXES = {"": "web", "/api": "api", "/api/admin": "admin", "/café": "cafe"}
@@ -118,7 +118,7 @@ def test_a_mistaken_route_is_refused(given_routes):
 )
 def test_a_reply_that_could_be_read_two_ways_is_refused(raw):
     with pytest.raises(BadResponse):
-        Reply(raw + b"\r\n\r\n", len(raw) + 4, FieldParser())
+        read_reply(raw + b"\r\n\r\n", FieldParser())
 
 
 def balancer_of(count, round_robin=False):
