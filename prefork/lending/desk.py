@@ -29,9 +29,7 @@ _TICK = 0.002
 _REVIEW = 0.05  # between looks for clients that have left the queue, or waited too long
 _SLOW_TICK = 0.25
 _MOST_ACCEPTED = 256  # in one tick
-_LONG_KNOCK = (
-    0.1  # Clients that wait in the kernel cannot be seen to leave, so they are not left there for long.
-)
+_LONG_KNOCK = 0.1  # Clients that wait in the kernel cannot be seen to leave, so none stays there for long.
 _WORTH_NAPPING = 400  # requests a second
 _LONGEST_NAP = 0.01
 _LONGEST_SILENCE = 128  # ticks between two bells for the same work
@@ -126,7 +124,7 @@ class Desk:
 
     def _enqueue(self, client: Client) -> None:
         if self.queue.ended:
-            return hang_up(client.fd)
+            return self._refuse(client, Cause.STOPPED)
         self.queue.add(client)
         self._roster.flags[BACKLOG] = 1
         if not self._alert:
@@ -209,9 +207,7 @@ class Desk:
     def _let_in(self, now: float, knocking: float) -> None:
         """If workers are not keeping up with newcomers, those must queue with everyone else."""
         overdue = min(knocking, now - self._accepted) > _LONG_KNOCK and self._reception.is_long()
-        shut_out = (
-            self.queue.has_more and knocking > _REVIEW
-        )  # Workers accept nobody while the queue has more.
+        shut_out = self.queue.has_more and knocking > _REVIEW  # Meanwhile workers accept nobody.
         if overdue or shut_out or self.queue.oldest(now) > _REVIEW or self._accounts.all_are_slow(now):
             self._accepted = now
             half_the_room = (self._share_out_room() + 1) // 2
@@ -254,9 +250,12 @@ class Desk:
 
     def close(self) -> None:
         self._stopping = self.queue.ended = True
+        for client in self.queue.take_all():
+            self._refuse(client, Cause.STOPPED)
+        while self.parking:  # Closing an idle connection may find a request on it, which is then refused.
+            self.parking.expire(0, 0, 0)
         self._summed_up_at = -math.inf
         self._sum_up_refusals()
-        self.parking.expire(0, 0, 0)
         for worker_id in list(self._accounts.by_worker):
             self._accounts.close(worker_id)
         self._reception.close(shut_down=False)

@@ -78,7 +78,7 @@ class Parking:
                 pass
         self._refused[client.fd] = client
         client.since = monotonic()
-        self._reactor.watch(client.fd, READ, partial(self._discard, client.fd))
+        self._reactor.watch(client.fd, READ, partial(self._on_refused_event, client.fd))
 
     def expire(self, keep_alive: float, client_timeout: float, linger: float = _LINGER) -> None:
         now = monotonic()
@@ -90,7 +90,10 @@ class Parking:
         """Close the oldest, unless a request has just come on it."""
         fd, client = row.popitem(last=False)
         self._reactor.unwatch(fd)
-        if row is not self._refused and peek(fd, 1):
+        if row is self._refused:
+            _discard_input(fd)  # or closing would send a reset
+            os.close(fd)
+        elif peek(fd, 1):
             self._on_request(client)
         else:
             hang_up(fd)
@@ -106,17 +109,19 @@ class Parking:
         else:
             hang_up(client.fd)
 
-    def _discard(self, fd: int, _events: int) -> None:
-        try:
-            if os.read(fd, 1 << 16):
-                return
-        except BlockingIOError:
-            return
-        except OSError:
-            pass
-        del self._refused[fd]
-        self._reactor.unwatch(fd)
-        os.close(fd)
+    def _on_refused_event(self, fd: int, _events: int) -> None:
+        if not _discard_input(fd):
+            del self._refused[fd]
+            self._reactor.unwatch(fd)
+            os.close(fd)
+
+
+def _discard_input(fd: int) -> bool:
+    """False if no more will come."""
+    try:
+        return bool(os.read(fd, 1 << 16))
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
 
 
 def hang_up(fd: int) -> None:

@@ -9,6 +9,7 @@ import itertools
 import socket
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 
 from prefork.lending import refusals, shortage
@@ -89,10 +90,9 @@ class ReadyQueue:
         waiting = self.waiting
         while waiting and len(self._offers) < self._room:
             # A request that must be run although its client has left is no sign of patience.
+            oldest = waiting[0]
             at = (
-                0
-                if in_order or (not waiting[0].left and self.overload.serves_oldest(now - waiting[0].since))
-                else -1
+                0 if in_order or (not oldest.left and self.overload.serves_oldest(now - oldest.since)) else -1
             )
             if not self._offer(waiting[at]):
                 break
@@ -132,7 +132,7 @@ class ReadyQueue:
         ]
         gone = refusals.departed(each.fd for each in watched)
         spoilt = any(each.fd in gone or now - each.since > timeout for each in offers)
-        if spoilt or len(offers) > max_queue or self._is_stale(offers):
+        if not self.ended and (spoilt or len(offers) > max_queue or self._is_stale(offers)):
             self._recall()
         departures = [each for each in self.waiting if each.fd in gone]
         for client in departures:
@@ -189,18 +189,20 @@ class ReadyQueue:
     def _recall(self) -> None:
         """Take back the offers that no worker has taken, by pulling them as a worker would."""
         recalled = []
-        while not self.ended:
-            try:
-                offer, ancillary, _, _ = self.workers_end.recvmsg(
-                    OFFER.size, descriptors.ROOM_FOR_ONE, descriptors.RECEIVE_FLAGS
-                )
-            except BlockingIOError:
-                self._offers.clear()
-                break
-            descriptors.close_all(descriptors.unpack(ancillary))
-            recalled.append(self.lent.pop(OFFER.unpack(offer)[0]))
+        with suppress(BlockingIOError):
+            while offer := self._pull():
+                recalled.append(self.lent.pop(OFFER.unpack(offer)[0]))
+        self._offers.clear()
         if recalled:
             self.waiting = deque(sorted((*recalled, *self.waiting), key=lambda each: each.since))
+
+    def _pull(self) -> bytes:
+        """Empty at the queue's end."""
+        offer, ancillary, _, _ = self.workers_end.recvmsg(
+            OFFER.size, descriptors.ROOM_FOR_ONE, descriptors.RECEIVE_FLAGS
+        )
+        descriptors.close_all(descriptors.unpack(ancillary))
+        return offer
 
     def take_all(self) -> list[Client]:
         self._recall()
@@ -216,6 +218,7 @@ class ReadyQueue:
             self._ours.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
-        descriptors.close_all(each.fd for each in (*self.waiting, *self.lent.values()))
+        """Call `take_all` first."""
+        descriptors.close_all(each.fd for each in self.lent.values())
         self._ours.close()
         self.workers_end.close()

@@ -29,6 +29,7 @@ class Cause(IntEnum):
     CLIENT_LEFT = 3
     TIMEOUT = 4  # The app hung.
     SPILL = 5
+    STOPPED = 6
 
     @property
     def detail(self) -> str:
@@ -49,6 +50,7 @@ _WORDS = {
     Cause.CLIENT_LEFT: ("The client closed its connection while it waited.", "the client had left"),
     Cause.TIMEOUT: ("The request took too long.", "the app was stuck (--timeout)"),
     Cause.SPILL: ("There is no room for the request body.", "there was no room for the body (--max-spill)"),
+    Cause.STOPPED: ("The server is stopping.", "the server stopped before a worker was free"),
 }
 
 

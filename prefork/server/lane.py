@@ -21,6 +21,7 @@ from prefork.lending import messages, refusals
 from prefork.lending.borrower import Borrower, Seat
 from prefork.lending.intake import Intake
 from prefork.lending.load import Load
+from prefork.lending.refusals import Cause
 from prefork.lending.table import LEASE
 from prefork.net.peer import Address, Endpoint, Peer, TrustedProxies
 from prefork.net.space import Space
@@ -105,8 +106,8 @@ class Lane:
         if not usable:
             if ticket:
                 self.borrower.decline(messages.ABANDONED, listener, ticket)
-            elif sock.fileno() >= 0:
-                refusals.log_unread(sock.fileno(), refusals.Cause.CLIENT_LEFT)
+            else:
+                self.note_abandoned(sock.fileno())
             return sock.close()
         transport = self.enter(sock, address[:2] if type(address) is tuple else None, listener, ticket)
         if not (ticket or self.site.seat.master_has_room):
@@ -137,6 +138,11 @@ class Lane:
         self._report()
 
     # Connections go
+
+    def note_abandoned(self, fd: int) -> None:
+        """Its client has reset it, so any request that waits on it will not be run."""
+        if refusals.log_unread(fd, Cause.CLIENT_LEFT):
+            self.page.refusals[Cause.CLIENT_LEFT] += 1
 
     def give_back(self, transport: Transport, report: bool = True) -> None:
         """Return a connection that is awake and between requests."""

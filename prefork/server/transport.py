@@ -9,7 +9,6 @@ from time import monotonic
 from typing import Protocol
 
 from prefork.config import Settings
-from prefork.lending import refusals
 from prefork.lending.borrower import Borrower, Loan
 from prefork.lending.load import Load
 from prefork.net.backlog import Encrypting
@@ -73,6 +72,8 @@ class Owner(Protocol):
     def pulse(self) -> None: ...
 
     def share(self, transport: "Transport") -> None: ...
+
+    def note_abandoned(self, fd: int) -> None: ...
 
     def give_back(self, transport: "Transport") -> None: ...
 
@@ -143,7 +144,7 @@ class Transport(Stream):
 
     def _drop_unread(self) -> None:
         if not self.closed:
-            refusals.log_unread(self.fd, refusals.Cause.CLIENT_LEFT)
+            self.owner.note_abandoned(self.fd)
             self.close()
 
     def set_reading(self, reading: bool) -> None:

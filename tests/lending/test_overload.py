@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import re
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -49,6 +50,20 @@ def test_a_request_that_waits_too_long_is_refused_counted_and_logged(serve, gate
     assert metrics(server)["refusals_total{cause=queue_timeout}"] == 3
     gate.open()
     assert (slow.read().status, server.stop(), "secret" in server.log) == (200, 0, False)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGQUIT])
+def test_what_a_stop_leaves_in_the_queue_is_refused_and_logged(serve, gate, connect, number):
+    server = serve("sample:wsgi", "--graceful-timeout", "500ms", *ADMIN)
+    slow, *clients = connect(server, 4)
+    gate.enter(server, slow)
+    for client in clients:
+        client.send(request_bytes("/orders", "POST", body=b"one"))
+    until(lambda: queued(server) == 3)
+    server.signal(number)
+    server.wait()
+    assert [client.read().status for client in clients] == [503] * 3
+    assert server.log.count("Refused POST /orders without running it: the server stopped") == 3
 
 
 def test_once_clients_keep_leaving_the_rest_are_refused_before_they_would(serve, gate, connect):

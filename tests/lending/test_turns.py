@@ -1,13 +1,14 @@
 """What a lane owes the master when several things happen in one turn of its loop."""
 
 import socket
+import struct
 
 from fuzz.rig import Rig
 from prefork.config import Settings
 from prefork.http.answer import Answer
-from prefork.lending import table
+from prefork.lending import refusals, table
 from prefork.process.poller import READ, WRITE
-from tests.support import request_bytes
+from tests.support import request_bytes, until
 
 
 def test_a_request_that_comes_as_the_last_response_drains_cannot_be_taken_back():
@@ -47,6 +48,18 @@ def test_the_time_of_a_request_whose_head_came_in_parts_starts_with_the_last():
         transport.on_event(READ)
     transport.close()
     assert signs_of_life[0] > before
+
+
+def test_a_request_whose_client_has_reset_the_connection_is_skipped_and_counted():
+    lane = Rig(Settings(timeout=0), blocking=True).lane
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.create_connection(listener.getsockname()) as client:
+            theirs = listener.accept()[0]
+            client.sendall(request_bytes())
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        until(lambda: refusals.departed([theirs.fileno()]))
+        lane.admit(theirs, 0)
+    assert (lane.page.handled, lane.page.refusals[refusals.Cause.CLIENT_LEFT]) == (0, 1)
 
 
 CLEANS_UP = """
