@@ -20,8 +20,11 @@ def run(app: object = None, **settings: Any) -> None:
     main_module.offer(app)
     try:
         if app is not None and not isinstance(app, str):
-            caller = inspect.stack(0)[1].frame.f_globals.get("__name__")
-            from_script = caller == main_module.NAME and not settings.get("factory")
+            names = inspect.stack(0)[1].frame.f_globals
+            caller = names.get(
+                "__name__"
+            )  # `python -c` and a notebook have a __main__, but no file to run again.
+            from_script = caller == main_module.NAME and "__file__" in names and not settings.get("factory")
             app = main_module.NAME if from_script else _name_of(app, caller)
         master_for("serve", {"app": app, **settings}, spell=str).run()
     except PreforkError as error:

@@ -204,7 +204,7 @@ class Settings:
     access_log: bool = _setting("off", v.switch, "", "Log each request.", HTTP)
     access_log_field: tuple[str, ...] = _setting(
         None, v.header_field, "NAME",
-        "Add this request or response header to each record. request:NAME or response:NAME chooses a side.",
+        "Log each request with this header of it or its response. request:NAME or response:NAME chooses a side.",
         HTTP, separator=",")
     log_format: str = _setting("text", v.choice("text", "json"), "FORMAT", "text or json.", fixed=True)
     log_level: str = _setting(

@@ -63,6 +63,8 @@ def read(
     layers = (filed, added, inherited, typed)
     chosen = {name: value for layer in layers for name, value in layer.items()}
     defaults: _Layer = dict(_DEVELOPING) if chosen.get("reload") else {}
+    if chosen.get("access_log_field"):
+        defaults["access_log"] = True
     if command == "proxy":
         defaults["trusted_proxy"] = ()  # It is the edge, so even a client on this host is only a client.
     defaults |= _layer(
@@ -164,6 +166,8 @@ def _meant_for_peers(environ: Mapping[str, str], directories: Iterable[Path]) ->
                 f" Set {variable(name)}." if name in DECLARATIONS else _in_place_of(name, value, variable)
             )
             yield f"The variable {key} is not read.{advice}"
+    if environ.get("SCRIPT_NAME"):
+        yield "The variable SCRIPT_NAME is not read. Use --root-path, and have the proxy strip the prefix."
     if environ.get("GUNICORN_CMD_ARGS"):
         yield "The variable GUNICORN_CMD_ARGS is not read. Give its flags on the command line."
     for path in {each / "gunicorn.conf.py" for each in directories}:

@@ -44,7 +44,11 @@ def test_sentry_has_a_hung_request_although_its_worker_is_replaced(site, collect
     assert "act" in [frame["function"] for frame in error["exception"]["values"][-1]["stacktrace"]["frames"]]
 
 
-@pytest.mark.parametrize(("kind", "flags"), [("wsgi", ()), ("wsgi", ("--preload",)), ("asgi", ())], ids=str)
+@pytest.mark.parametrize(
+    ("kind", "flags"),
+    [("wsgi", ()), ("wsgi", ("--preload",)), pytest.param("asgi", (), marks=pytest.mark.beyond_peers)],
+    ids=str,
+)
 def test_opentelemetry_has_a_span_for_each_request_by_the_time_of_the_exit(site, collector, kind, flags):
     env = {
         "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{collector.address}",

@@ -133,11 +133,17 @@ def test_a_gunicorn_file_is_answered_with_a_settings_file_that_works(tmp_path, w
 
 def test_the_log_names_what_a_peer_would_have_read(serve, write):
     write("gunicorn.conf.py", "loglevel = 'debug'")
-    server = serve("sample:wsgi", "--backlog", 9, env={"FORWARDED_ALLOW_IPS": "*", "UVICORN_PORT": "1"})
+    server = serve(
+        "sample:wsgi",
+        "--backlog",
+        9,
+        env={"FORWARDED_ALLOW_IPS": "*", "UVICORN_PORT": "1", "SCRIPT_NAME": "/shop"},
+    )
     for words in (
         'log_level = "debug"',
         "--backlog is not needed",
         "PREFORK_TRUSTED_PROXY",
         "Set PREFORK_PORT",
+        "SCRIPT_NAME is not read. Use --root-path",
     ):
         server.wait_log(words)

@@ -105,7 +105,7 @@ def test_an_app_can_take_the_access_log_over(serve, write):
 def test_headers_of_either_side_can_be_added_to_each_record(serve, interface):
     names = ["User-Agent", "x-id", "request:X-Id", "response:x-id", "Path"]
     flags = [part for name in names for part in ("--access-log-field", name)]
-    server = serve(f"sample:{interface}", "--access-log", *flags)
+    server = serve(f"sample:{interface}", *flags)
     server.ask("/header?name=X-Id&value=out", headers={"X-Id": "in", "User-Agent": 'a" x-id="b', "Path": "p"})
     server.ask("/header?name=X-Id&value=out")
     with server.connect() as client:

@@ -84,3 +84,8 @@ def test_a_mistake_ends_the_program_with_a_sentence(script, write, call, cause):
     program = script(call)
     assert program.wait() == 1
     assert cause in program.log and "Traceback" not in program.log
+
+
+def test_a_program_that_is_not_a_file_can_hand_over_an_app_that_it_has_imported(launch):
+    program = "import prefork, sample; prefork.run(sample.wsgi, port=0, workers=1)"
+    assert launch("-c", program, command=[sys.executable]).wait_listening().ask().status == 200
