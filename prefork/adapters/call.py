@@ -60,9 +60,7 @@ class Call(Exchange):
     def __init__(self, request: Request, answer: Answer | None = None) -> None:
         self._request = request
         self._answer = answer
-        self._unread: bytes | bytearray | None = (
-            request.body
-        )  # None once the app has had the last of the body
+        self._unread: bytes | bytearray | None = request.body  # None once the app has had it all
         self._more = request.more
 
     async def run(self, app: AsgiApp, scope: Message) -> None:
@@ -118,7 +116,7 @@ class Call(Exchange):
                 self._request.write(body, last=True)
             else:
                 self._request.respond(answer, body)
-            if self._waiters:
+            if self._waiters:  # `_wake`, less the call
                 self._waiters.wake()
         elif kind == "http.response.start" and answer is None:
             self._answer = answer = Answer(message["status"], message.get("headers", ()))
@@ -148,10 +146,8 @@ class Call(Exchange):
         while request.congested:
             await self._wait()
         if monotonic() - self._turn_began > _TURN:
-            if self._turn_began:
-                await asyncio.sleep(
-                    0
-                )  # A fast reader never makes the app wait, and others need the loop too.
+            if self._turn_began:  # A fast reader never makes the app wait, and others need the loop too.
+                await asyncio.sleep(0)
             self._turn_began = monotonic()
 
     def _start(self) -> None:

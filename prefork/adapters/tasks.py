@@ -60,9 +60,7 @@ class Tasks:
     ) -> Any:
         loop = self._loop
         del loop.__dict__["call_soon"]
-        if (
-            args or context is None
-        ):  # It comes from a finalizer, or from a factory that began the task itself.
+        if args or context is None:  # from a finalizer, or from a factory that began the task itself
             return loop.call_soon(step, *args, context=context)
         self._first_step, self._its_context = step, context
         return None

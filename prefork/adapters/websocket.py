@@ -190,9 +190,7 @@ class WebSocket(Exchange):
     def _send_control(self, data: bytes) -> None:
         if self._state != OVER:
             self._request.send(data)
-            if (
-                self._request.congested
-            ):  # A client that pings and never reads must not fill memory with pongs.
+            if self._request.congested:  # A client that pings and never reads must not fill memory.
                 self._unsent += len(data) + _OVERHEAD
                 self._regulate()
 

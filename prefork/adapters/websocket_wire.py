@@ -207,6 +207,5 @@ class Wire:
 
 
 def _code_and_reason(payload: bytes) -> tuple[int, str]:
-    return _number(payload[:2]) if payload else int(CloseCode.NO_STATUS_RCVD), payload[2:].decode(
-        errors="replace"
-    )
+    code = _number(payload[:2]) if payload else int(CloseCode.NO_STATUS_RCVD)
+    return code, payload[2:].decode(errors="replace")

@@ -28,9 +28,7 @@ _WARY_FOR = 5.0
 
 class _Booking(NamedTuple):
     ahead: float  # the seconds of work that a loop may have booked
-    most_each: (
-        float  # the most that a request is booked at, since the mean includes whatever else the loop does
-    )
+    most_each: float  # a cap on one request's cost, since the mean includes whatever else the loop does
 
 
 _CALM, _WARY = _Booking(1.0, 0.025), _Booking(0.1, 0.25)

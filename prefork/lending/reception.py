@@ -21,12 +21,12 @@ def _count_waiting(sock: socket.socket) -> int:
 
 
 class Reception:
+    """`admit` takes over each connection that the master accepts, and the number of its listener."""
+
     def __init__(
         self, reactor: Reactor, listeners: list[Listener], admit: Callable[[int, int], object]
     ) -> None:
-        self.knocking_since: float | None = (
-            None  # clients have been waiting to be accepted at every look since
-        )
+        self._knocking_since: float | None = None  # each look since then has found clients waiting
         self._reactor = reactor
         self._listeners = listeners
         self._admit = admit
@@ -45,11 +45,11 @@ class Reception:
     def look(self, now: float) -> float | None:
         """For how long clients have been knocking: 0 at the first look that finds any, and None if none is."""
         if not self._poller.poll(0):
-            self.knocking_since = None
+            self._knocking_since = None
             return None
-        if self.knocking_since is None:
-            self.knocking_since = now
-        return now - self.knocking_since
+        if self._knocking_since is None:
+            self._knocking_since = now
+        return now - self._knocking_since
 
     def is_long(self) -> bool:
         """Whether many are waiting to be accepted; or may be, where the kernel does not say."""

@@ -40,9 +40,7 @@ class Reactor:
         self._soon: deque[Callback] = deque()
         self._posted: deque[Callback] = deque()
         self._stopped = False
-        self.dispatching = (
-            0.0  # seconds in callbacks; counted only by a reactor that runs inside another loop
-        )
+        self.dispatching = 0.0  # seconds in callbacks; counted only inside another loop
         self._wake_reader, self.wake_fd = os.pipe()
         os.set_blocking(self._wake_reader, False)
         os.set_blocking(self.wake_fd, False)

@@ -57,9 +57,7 @@ class Http1Session(Session):
         self.request: Http1Request | None = None  # while SERVING
         self._phase = READY
         self._keep_alive = True  # as the last response said
-        self._paced: tuple[float, Pace] | None = (
-            None  # and the `transport.since` of the request that it is for
-        )
+        self._paced: tuple[float, Pace] | None = None  # with the `transport.since` of its request
 
     # Requests
 
@@ -148,9 +146,7 @@ class Http1Session(Session):
         if not self._keep_alive or (reader.in_body and transport.ended):
             transport.hang_up(expect_more=reader.in_body or bool(reader.buffer))
         elif not (transport.backlog or reader.in_body):
-            self._phase = (
-                PIPELINED  # Not a direct call: the app that has just answered is still on the stack.
-            )
+            self._phase = PIPELINED  # The app that has just answered is still on the stack.
             transport.reactor.call_soon(self._take_pipelined)
 
     def _take_pipelined(self) -> None:
@@ -251,11 +247,8 @@ class Http1Request(Request):
     def start(self, answer: Answer, size: int | None = None) -> None:
         if not self.over:
             keep_alive = self._session.reader.keep_alive and self._transport.reusable
-            self._writer, self._answer, self._sent = (
-                ResponseWriter(self.head, answer, keep_alive, size),
-                answer,
-                0,
-            )
+            self._writer = ResponseWriter(self.head, answer, keep_alive, size)
+            self._answer, self._sent = answer, 0
 
     def write(self, data: bytes | FileRange, last: bool = False) -> None:
         transport, writer = self._transport, self._writer

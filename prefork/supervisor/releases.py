@@ -18,9 +18,7 @@ from prefork.supervisor.templates import Place
 class Prepared(NamedTuple):
     release: Release
     place: Place  # with its symlinks resolved
-    failure: str | None = (
-        None  # If there is one, the release is a mere copy of the running one, with a new id.
-    )
+    failure: str | None = None  # With one, the release is a copy of the running one, under a new id.
 
 
 def lasting_part(release: Release) -> Release | None:

@@ -84,9 +84,8 @@ def _call(hook: Hook, worker: object) -> None:
     if inspect.iscoroutine(result := hook(worker)):
         import asyncio
 
-        with asyncio.Runner(
-            loop_factory=asyncio.new_event_loop
-        ) as runner:  # This leaves the current loop be.
+        # With a factory, it leaves the current loop be.
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             runner.run(result)
 
 

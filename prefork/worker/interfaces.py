@@ -26,13 +26,15 @@ def detect_interface(app: Any, spec: str) -> str:
     if not callable(app):
         raise PreforkError(f"'{spec}' is not callable: its type is {type(app).__name__}.")
     layers = list(_layers(app))
-    signature = next(filter(None, map(_telling_signature, layers)), None)
-    if signature is None:
+    for depth, layer in enumerate(layers, 1):
+        if signature := _telling_signature(layer):
+            outer = layers[:depth]
+            break
+    else:
         raise PreforkError(
             f"'{spec}' takes any arguments, so its kind cannot be told. Say which it is with --interface: "
             "wsgi, asgi, handler or async-handler."
         )
-    outer = layers[: next(i for i, each in enumerate(layers) if _telling_signature(each)) + 1]
     is_async = any(map(inspect.iscoroutinefunction, outer))
     _refuse_lookalikes(app, spec, signature, is_async)
     kind = _kind_of(signature)

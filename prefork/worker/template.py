@@ -145,9 +145,7 @@ class Template:
         system.arm_lifeline(self._lifeline, armed=False)
         self._wake, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
-        self._on_sigchld = signal.signal(
-            signal.SIGCHLD, lambda *_: None
-        )  # the preloaded app's, if it has one
+        self._on_sigchld = signal.signal(signal.SIGCHLD, lambda *_: None)  # perhaps a preloaded app's
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         channel = self._channel
         channel.send({"op": "ready"})

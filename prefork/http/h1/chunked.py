@@ -37,11 +37,8 @@ class ChunkedDecoder:
                 if not self._left:
                     self._state = _DATA_END
                 continue
-            if (
-                self._state == _SIZE
-                and not self._line
-                and (after := self._take_plain_chunks(data, at, pieces)) > at
-            ):
+            between_chunks = self._state == _SIZE and not self._line
+            if between_chunks and (after := self._take_plain_chunks(data, at, pieces)) > at:
                 at = after
                 continue
             end = data.find(b"\n", at) + 1

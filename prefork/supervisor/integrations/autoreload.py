@@ -90,9 +90,7 @@ def attach(supervisor: Supervisor) -> None:
         try:
             for each in directories:
                 each.stat()
-            next(
-                batches
-            )  # The watch begins here, before the app is first imported, so no edit falls between.
+            next(batches)  # The watch begins here, before the app is imported, so no edit falls between.
         except (OSError, RuntimeError) as error:
             raise PreforkError(f"Cannot watch {names} (--reload): {error}") from None
         thread = threading.Thread(target=follow, args=(batches,), name="prefork-watch", daemon=True)
