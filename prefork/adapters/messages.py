@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from prefork.adapters.faults import BadRequest
 from prefork.adapters.spool import Body
 from prefork.http.head import Head
-from prefork.net.peer import Peer
+from prefork.net.peer import ClientCertificate, Peer
 
 Content = str | bytes | dict[Any, Any] | list[Any] | Iterable[str | bytes] | AsyncIterable[str | bytes]
 
@@ -102,6 +102,10 @@ class Request:
     @property
     def scheme(self) -> str:
         return self._peer.origin(self._head)[1]
+
+    @property
+    def client_certificate(self) -> ClientCertificate | None:
+        return self._peer.security.certificate if self._peer.security else None
 
     def json(self) -> Any:
         """The body, parsed. If it is not JSON, this raises a ValueError that, uncaught, becomes a 400."""

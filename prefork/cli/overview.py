@@ -53,7 +53,7 @@ def row(worker: Document) -> tuple[str, ...]:
 
 
 def as_text(status: Document) -> str:
-    rows = [COLUMNS, *map(row, status["workers"])]
+    rows = [COLUMNS, *map(row, status["workers"] + status.get("fronts", []))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     pads = [str.ljust if name in WORDS else str.rjust for name in COLUMNS]
     table = (

@@ -74,7 +74,7 @@ def _draw(status: overview.Document, width: int, height: int) -> "RenderableType
         table.add_column(
             name, justify="right" if justify else "left", no_wrap=True, ratio=1 if rest else None
         )
-    workers, room = status["workers"], max(height - _FRAME, 1)
+    workers, room = status["workers"] + status.get("fronts", []), max(height - _FRAME, 1)
     if hidden := max(len(workers) - room, 0):
         workers = sorted(workers, key=lambda each: -each["load"])[:room]
     for worker in workers:

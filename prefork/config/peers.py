@@ -26,7 +26,7 @@ SHORT_FLAGS = {
 # The flags that take no value. --no-X is X, given as false.
 SWITCHES = {
     "capture_output", "date_header", "disable_redirect_access_to_syslog", "do_handshake_on_connect",
-    "enable_stdio_inheritance", "factory", "initgroups", "no_control_socket", "no_sendfile",
+    "enable_stdio_inheritance", "factory", "http2", "initgroups", "no_control_socket", "no_sendfile",
     "permit_unconventional_http_method", "proxy_headers", "reset_contextvars", "server_header",
     "suppress_ragged_eofs", "use_colors",
 }  # fmt: skip
@@ -71,6 +71,7 @@ NEEDLESS = _each({
     "max_requests_jitter limit_max_requests_jitter": "workers are recycled one at a time, replacement first.",
     "limit_request_line limit_request_fields limit_request_field_size h11_max_incomplete_event_size":
         "a request's whole head has one limit, of 64 KB.",
+    "http2 http_protocols": "with --certfile, HTTP/2 is always offered.",
     "worker_tmp_dir": "workers show life through shared memory.",
     "timeout_worker_healthcheck": "--timeout finds a worker that hangs.",
     "limit_connection_max_age": "an open connection moves between workers, and --keep-alive closes an idle one.",
@@ -119,11 +120,11 @@ REFUSED = _each({
     "permit_obsolete_folding strip_header_spaces permit_unconventional_http_version casefold_http_method":
         "Such requests are not valid HTTP. Have a proxy in front mend them.",
     "protocol uwsgi_allow_from uwsgi_allow_ips": "Only HTTP is spoken. In nginx, change uwsgi_pass to proxy_pass.",
-    "proxy_protocol proxy_allow_from proxy_allow_ips":
-        "Have the balancer send X-Forwarded-For, and name it with --trusted-proxy.",
-    "http2 http_protocols http2_cleartext http2_max_concurrent_streams http2_initial_window_size "
-    "http2_max_frame_size http2_max_header_list_size": "For HTTP/2, put a proxy in front.",
-    "cert_reqs ca_certs ssl_cert_reqs ssl_ca_certs": "Have a proxy in front check client certificates.",
+    "proxy_allow_from proxy_allow_ips": "--proxy-protocol believes each --trusted-proxy.",
+    "http2_max_concurrent_streams http2_initial_window_size http2_max_frame_size http2_max_header_list_size":
+        "The limits of HTTP/2 are fixed. Drop the option.",
+    "cert_reqs ca_certs ssl_cert_reqs ssl_ca_certs":
+        "Name the authorities with --client-ca, and add --client-cert optional if a client need show nothing.",
     "ssl_version ciphers ssl_ciphers ssl_context ssl_context_factory":
         "--certfile serves TLS 1.2 and 1.3 with modern ciphers only. For others, put a proxy in front.",
     "ssl_keyfile_password": "Give --keyfile a decrypted key. With --user, only root need be able to read it.",
@@ -179,6 +180,7 @@ _BY_VALUE: dict[str, Callable[[Any], Translation]] = {
     "proxy_headers": lambda trusted: Translation({} if trusted else {"trusted_proxy": "none"}),
     "app_dir": _only_as_flag("Use chdir, or set PYTHONPATH before the command."),
     "factory": _only_as_flag("Name the app as 'MODULE:FACTORY()'."),
+    "http2_cleartext": lambda how: Translation({"h2c": str(how).lower() not in ("off", "false")}),
     "worker_class": _worker_class,
     **dict.fromkeys(("loop", "asgi_loop"), _event_loop),
     **dict.fromkeys(("access_logfile", "accesslog"), _access_log_file),

@@ -90,6 +90,11 @@ class Desk:
         os.set_blocking(fd, False)
         self.parking.park(Client(fd, listener), used=False)
 
+    def decline(self, fd: int) -> None:
+        """Answer 503 on a new connection that there is no room for."""
+        os.set_blocking(fd, False)
+        self._turn_away(Client(fd, 0), Cause.OVERLOADED)
+
     def surrender(self) -> list[int]:
         """Give up the connections whose requests are waiting, for another desk to admit."""
         return [client.fd for client in self.queue.take_all()]

@@ -168,6 +168,7 @@ def _context_for(pairs: list[_Pair], authority: tuple[Part, bytes] | None) -> ss
     for pair in reversed(pairs):  # Of two with one kind of key, the last that is loaded stays.
         pair.load_into(context)
     if authority:
+        context.verify_mode = ssl.CERT_OPTIONAL  # The entrance decides; this only has `getpeercert` tell all.
         try:
             with _as_file(authority[1]) as path:
                 context.load_verify_locations(path)

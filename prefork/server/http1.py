@@ -234,7 +234,7 @@ class Http1Request(Request):
         usual = (
             transport.reusable
             and session.reader.keep_alive
-            and head.version == "1.1"
+            and head.version != "1.0"
             and head.method != "HEAD"
         )
         if usual and not self.over and len(body) < _WORTH_JOINING and (data := whole_response(answer, body)):
@@ -247,7 +247,8 @@ class Http1Request(Request):
     def start(self, answer: Answer, size: int | None = None) -> None:
         if not self.over:
             keep_alive = self._session.reader.keep_alive and self._transport.reusable
-            self._writer = ResponseWriter(self.head, answer, keep_alive, size)
+            relayed = self.peer is not self._transport.peer
+            self._writer = ResponseWriter(self.head, answer, keep_alive, size, relayed)
             self._answer, self._sent = answer, 0
 
     def write(self, data: bytes | FileRange, last: bool = False) -> None:

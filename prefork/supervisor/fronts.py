@@ -105,8 +105,14 @@ class Fronts:
 
     def _on_pairs(self, _front: Child, message: Message) -> None:
         """A pair that the master had no descriptor for has been closed, which its front sees."""
-        for slot, fd in zip(message["slots"], message.get("fds", ()), strict=False):
-            self._desks[slot].admit(fd)
+        room = lending.capacity(self._supervisor) - sum(
+            each.connections for each in self._view.desks.values()
+        )
+        for count, (slot, fd) in enumerate(zip(message["slots"], message.get("fds", ()), strict=False)):
+            if count < room:
+                self._desks[slot].admit(fd)
+            else:
+                self._desks[slot].decline(fd)
 
     def _tidy(self) -> None:
         """Requests that were on their way to a slot when it was closed go to another."""

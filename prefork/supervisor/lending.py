@@ -34,7 +34,7 @@ def open_desk(
 
 def make_desk(supervisor: Supervisor, listeners: list[Listener], settings: Callable[[], Settings]) -> Desk:
     """A desk that follows the lives of whichever workers are given a seat at it."""
-    desk = Desk(supervisor.reactor, listeners, settings, partial(_capacity, supervisor))
+    desk = Desk(supervisor.reactor, listeners, settings, partial(capacity, supervisor))
     supervisor.stranded.append(lambda: desk.stranded)
     supervisor.on("ready", lambda child: desk.set_serving(child.id, True))
     supervisor.on("draining", lambda child: desk.set_serving(child.id, False))
@@ -44,7 +44,8 @@ def make_desk(supervisor: Supervisor, listeners: list[Listener], settings: Calla
     return desk
 
 
-def _capacity(supervisor: Supervisor) -> int:
+def capacity(supervisor: Supervisor) -> int:
+    """How many of the master's descriptors connections may use."""
     limit = supervisor.descriptor_limit
     for_workers = sum(len(each.board.lanes) + 8 for each in supervisor.children.values())
     return limit - _SPARE - for_workers - min(for_workers, limit // 8)  # A reload may double them.

@@ -1,10 +1,12 @@
 """The worker that is a front. It outlasts releases, so the master tells it the settings of each, in "terms"."""
 
 import os
+import sys
 from dataclasses import replace
 from time import monotonic
 
 from prefork.config import Settings
+from prefork.errors import PreforkError
 from prefork.front.forwarding import Forwarder
 from prefork.front.lane import FrontLane, FrontMeter
 from prefork.front.redirect import redirecting
@@ -31,7 +33,14 @@ def prepare(settings: Settings) -> None:
         from prefork.adapters import compress  # noqa: F401
 
 
+def _unless_bad_name(report: "sys.UnraisableHookArgs") -> None:
+    """`ssl` refuses a server name that is not ASCII, and would print a traceback for each client that sent one."""
+    if report.exc_type is not UnicodeDecodeError:
+        sys.__unraisablehook__(report)
+
+
 def run(runtime: Runtime) -> None:
+    sys.unraisablehook = _unless_bad_name
     front = _Front(runtime, reactor := Reactor())
     serving.start(runtime, reactor, [front.lane], serving.raise_error)
     runtime.on("drain", lambda _message: front.report_when_quiet())
@@ -57,8 +66,17 @@ class _Front:
         if self.lane.keyring and runtime.order["unproven"] and not runtime.slot:
             for name in self.lane.keyring.out_of_date:
                 logger.warning("The certificate in %s has expired, or is not valid yet.", name)
-        runtime.on("terms", lambda message: self._obey(message, *message.get("fds", ())))
+        runtime.on("terms", self._on_terms)
         self._sweep()
+
+    def _on_terms(self, message: Message) -> None:
+        try:
+            self._obey(message, *message.get("fds", ()))
+        except (
+            OSError,
+            PreforkError,
+        ) as error:  # The files have been tried, so descriptors must have run out.
+            logger.error("This front keeps its old certificates: %s", error)
 
     def _obey(self, terms: Message, credentials: int | None = None) -> None:
         """Connections that are open keep their certificate, and their limit on a body."""
@@ -71,8 +89,10 @@ class _Front:
         self._forwarder.set_slots(terms["slots"])
         if credentials is not None:
             files = Credentials(credentials, [Part(*each) for each in terms["parts"]])
-            lane.keyring = keyring.Keyring(files, settings.client_cert, lane.keyring)
-            os.close(credentials)
+            try:
+                lane.keyring = keyring.Keyring(files, settings.client_cert, lane.keyring)
+            finally:
+                os.close(credentials)
 
     def _lend(self, slot: int, fd: int) -> None:
         """Later in this turn, when the request is in the pair."""

@@ -19,6 +19,9 @@ def flags_of_the_peers():
     """From the installed programs, each with a value if it takes one."""
     for setting in gunicorn.config.KNOWN_SETTINGS:
         takes_value = setting.action in (None, "store", "append")
+        takes_value &= (
+            setting.name != "proxy_protocol"
+        )  # Its value is optional, and ours finds the version itself.
         yield from ([name, "1"] if takes_value else [name] for name in setting.cli or ())
     for option in sys.modules["uvicorn.main"].main.params:
         names = [name for name in option.opts + option.secondary_opts if name.startswith("-")]

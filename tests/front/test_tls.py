@@ -1,43 +1,15 @@
 """TLS."""
 
 import os
-import socket
 import ssl
 from contextlib import ExitStack
 
 import pytest
 import trustme
 
+from tests.front.support import AUTHORITY, TRUSTING, connect, issue, name_served
 from tests.http.support import INTERFACES, websocket
-from tests.support import GUARD, Client, request_bytes
-
-AUTHORITY = trustme.CA()
-TRUSTING = ssl.create_default_context(cadata=AUTHORITY.cert_pem.bytes().decode())
-FILES = ("--certfile", "cert.pem", "--keyfile", "key.pem")
-
-
-def issue(directory, name="localhost"):
-    leaf = AUTHORITY.issue_cert("127.0.0.1", name)
-    leaf.cert_chain_pems[0].write_to_path(directory / "cert.pem")
-    leaf.private_key_pem.write_to_path(directory / "key.pem")
-
-
-def connect(server, context=TRUSTING, **options):
-    sock = socket.create_connection((server.host, server.port), GUARD)
-    return Client(
-        context.wrap_socket(sock, server_hostname=server.host, suppress_ragged_eofs=False, **options)
-    )
-
-
-def name_served(server):
-    with connect(server) as client:
-        return client.sock.getpeercert()["subjectAltName"][1][1]
-
-
-@pytest.fixture
-def secure(serve, tmp_path):
-    issue(tmp_path)
-    return lambda app, *flags, **options: serve(app, *FILES, *flags, **options)
+from tests.support import GUARD, request_bytes
 
 
 @pytest.mark.parametrize("interface, threads", [*((each, 1) for each in INTERFACES), ("wsgi", 3)])

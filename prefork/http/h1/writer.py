@@ -30,12 +30,22 @@ def switching_response(answer: Answer) -> bytes:
 
 
 class ResponseWriter:
-    """Frames one response. `size` is the length of the body, if that is known although it was not declared."""
+    """Frames one response. `size` is the length of the body, if that is known although it was not declared.
+
+    One that is `relayed` goes to a front, which understands chunks whatever its client does.
+    """
 
     __slots__ = ("_chunked", "_left", "keep_alive", "mute", "opening")
 
-    def __init__(self, head: Head | None, answer: Answer, keep_alive: bool, size: int | None = None) -> None:
-        modern = head is None or head.version != "1.0"
+    def __init__(
+        self,
+        head: Head | None,
+        answer: Answer,
+        keep_alive: bool,
+        size: int | None = None,
+        relayed: bool = False,
+    ) -> None:
+        modern = relayed or head is None or head.version != "1.0"
         asked_head = head is not None and head.method == "HEAD"
         bodyless = answer.status in BODYLESS
         self.mute = bodyless or asked_head  # the body is dropped
