@@ -40,7 +40,10 @@ def _new_context() -> ssl.SSLContext:
 
 @cache
 def shared_entrance() -> ssl.SSLContext:
-    """Call this before forking."""
+    """Call this before forking, and before --user takes effect."""
+    ssl.cert_time_to_seconds(
+        "Jan 1 00:00:00 2000 GMT"
+    )  # It imports modules that the user may be unable to read.
     return _new_context()
 
 

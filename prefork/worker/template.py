@@ -112,7 +112,7 @@ class Template:
             if wanted:
                 importlib.import_module(f"prefork.worker.{name}")
         system.Identity.look_up(settings.user, settings.group).assume()
-        if settings.user:
+        if settings.user and any(app for _, app in setup["pools"]):
             _check_access(settings.user)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)  # A worker that is killed cannot flush.
