@@ -136,13 +136,13 @@ class WsgiAdapter(BlockingAdapter):
     def call(self, request: Request, body: Body) -> None:
         environ = self._describe(request, body)
         responder = _WsgiResponder(request)
-        if "HTTP_UPGRADE" in environ and request.head.wants_websocket:
-            if self._has_threads:  # Only then has the user said that the app may be called twice at once.
-                sock = environ[ENVIRON_KEY] = AppSocket(request)
-                context = self._first_context.copy()
-                return sock.attend(partial(context.run, self._call_with_socket, environ, responder, sock))
-            advise_threads()
         try:
+            if "HTTP_UPGRADE" in environ and request.head.wants_websocket:
+                if self._has_threads:  # Only then has the user said that the app may be called twice at once.
+                    sock = environ[ENVIRON_KEY] = AppSocket(request)
+                    context = self._first_context.copy()
+                    return sock.attend(partial(context.run, self._call_with_socket, environ, responder, sock))
+                advise_threads()
             result = self._app(environ, responder.start_response)
             whole = result[0] if type(result) is list and len(result) == 1 else None
             if type(whole) is bytes and responder.state is UNSENT and responder.answer is not None:

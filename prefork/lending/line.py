@@ -80,6 +80,8 @@ class Escrow:
         line.flush()
 
     def deposit(self, fd: int) -> None:
+        if self._fd is not None:  # An app has run the loop from inside that one's first request.
+            self.withdraw(self._fd)
         try:
             self._near.sendmsg([b"."], descriptors.pack([fd]))
         except OSError:

@@ -8,7 +8,8 @@ from prefork.config import Settings
 from prefork.http.answer import Answer
 from prefork.lending import refusals, table
 from prefork.process.poller import READ, WRITE
-from tests.support import request_bytes, until
+from tests.http.support import HANDSHAKE
+from tests.support import is_gone, request_bytes, until
 
 
 def test_a_request_that_comes_as_the_last_response_drains_cannot_be_taken_back():
@@ -60,6 +61,28 @@ def test_a_request_whose_client_has_reset_the_connection_is_skipped_and_counted(
         until(lambda: refusals.departed([theirs.fileno()]))
         lane.admit(theirs, 0)
     assert (lane.page.handled, lane.page.refusals[refusals.Cause.CLIENT_LEFT]) == (0, 1)
+
+
+def test_a_connection_that_comes_during_anothers_first_turn_can_be_closed():
+    """As when nest_asyncio runs the loop from inside a request."""
+    lane = Rig(Settings(timeout=30), blocking=False).lane
+    pairs = [socket.socketpair() for _ in range(2)]
+    for transport in reversed([lane.enter(theirs, None, 0) for _, theirs in pairs]):
+        transport.close()
+    for ours, _ in pairs:
+        with ours:
+            assert ours.recv(1, socket.MSG_DONTWAIT) == b""
+
+
+def test_a_handshake_that_outlasts_the_timeout_does_not_crash_its_lane(serve, gate):
+    server = serve("sample:wsgi", "--threads", 2, "--timeout", "500ms")
+    (worker,) = server.workers()
+    assert server.ask(f"/gate?fifo={gate.path}", headers=HANDSHAKE).status == 503
+    server.wait_log("A thread cannot be interrupted")
+    gate.open()
+    until(lambda: is_gone(worker))
+    assert server.stop() == 0
+    assert "A serving thread has failed" not in server.log
 
 
 CLEANS_UP = """
