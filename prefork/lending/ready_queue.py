@@ -43,6 +43,8 @@ class ReadyQueue:
         self._room = 1  # for offers
         self._taken = 0  # since the rate was measured
         self._measured_at = 0.0
+        self._most_running = 0  # at once, since the queue was last short
+        self._widened_at = 0.0  # when that number last rose
 
     def __len__(self) -> int:
         return len(self.waiting) + len(self._offers)
@@ -120,6 +122,7 @@ class ReadyQueue:
     def review(self, now: float, max_queue: int, timeout: float) -> None:
         """Refuse whatever should wait no longer. Call `advance` afterwards."""
         self.recount()
+        self._count_running(now)
         if self.oldest(now) < min(_SHORT_WAIT, timeout) and not (
             self.overload.patience or (self.waiting and self.waiting[0].left)
         ):
@@ -142,8 +145,14 @@ class ReadyQueue:
             self.overload.note_departure(now, now - client.since, oldest)
         self.overload.review(now, oldest)
         self._weed(now, timeout, {each for each in departures if refusals.is_abandoned(each.fd)})
-        if len(self) > max_queue and self.overload.overflows(now, oldest):
+        if len(self) > max_queue and self.overload.overflows(now, min(oldest, now - self._widened_at)):
             self._trim(len(self) - max_queue)
+
+    def _count_running(self, now: float) -> None:
+        """While async workers run more and more at once they have not reached their limit, however long the queue."""
+        running = len(self.lent) - len(self._offers)
+        if running > self._most_running or self.oldest(now) < _SHORT_WAIT:
+            self._most_running, self._widened_at = running, now
 
     def _is_stale(self, offers: list[Client]) -> bool:
         """The newest should go first, and these no longer are. A slow handler needs all the patience that is left."""

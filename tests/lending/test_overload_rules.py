@@ -35,7 +35,8 @@ class Queue(ready_queue.ReadyQueue):
 
     def _recall(self):
         self.waiting = deque(sorted((*self.socket, *self.waiting), key=lambda each: each.since))
-        self.socket.clear()
+        while self.socket:
+            del self.lent[self.socket.pop().fd]
         self._offers.clear()
 
 
@@ -53,7 +54,7 @@ class World:
 
     def __post_init__(self):
         self.queue = Queue(lambda client, cause: self.refused.update([cause.name]))
-        self.queue.lanes = self.lanes
+        self.queue.lanes = self.lanes or 100
         self.running = [None] * self.lanes
 
     def arrive(self, patience):
@@ -80,13 +81,14 @@ class World:
     def _work(self, lane):
         if (job := self.running[lane]) and self.now >= job[1] - 1e-9:
             self.running[lane] = None
+            del self.queue.lent[job[0].fd]
             if not self.has_left(job[0].fd):
                 self.served.append((job[0].fd, job[0].since, self.now))
                 self.on_answer()
         while not self.running[lane] and self.queue.socket:
             client = self.queue.socket.popleft()
             if self.has_left(client.fd):
-                self.queue.note_abandoned(client)
+                self.queue.note_abandoned(self.queue.lent.pop(client.fd))
             else:
                 self.running[lane] = (client, self.now + self.service)
 
@@ -172,6 +174,19 @@ def test_a_few_clients_that_leave_cost_the_patient_ones_nothing(make, impatient_
     world.run(30, rate=3, patience=lambda: 1)
     assert set(world.refused) == {"CLIENT_LEFT"}
     assert max(done - came for _, came, done in world.served) < 7
+
+
+@pytest.mark.parametrize("awaiting", [True, False])
+def test_a_burst_may_pass_the_limit_only_while_more_and_more_of_it_runs_at_once(make, awaiting):
+    world = make(0.005, lanes=0 if awaiting else 10)
+    for _ in range(5000):
+        world.arrive(1e9)
+    for _ in range(60):
+        world.run(REVIEW)
+        if awaiting:
+            for _ in range(min(100, len(world.queue.socket))):
+                world.queue.socket.popleft()
+    assert set(world.refused) == (set() if awaiting else {"QUEUE_FULL"})
 
 
 def test_order_returns_when_clients_stop_leaving():
