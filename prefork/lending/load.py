@@ -21,8 +21,10 @@ from prefork.process.scoreboard import HELD, SPENT
 SLOW_HANDLER = 0.0007
 _LONGEST_ROUND = 0.25
 _FADING = 0.75  # the weight that earlier reviews keep at each new one
+_QUICK_FADING = 0.4  # when requests pile up and leave the loop idle, so that they are not like the last
 _SATURATED = 0.9  # the share of its time in which a lane that has too much is busy
 _LATE = 0.05  # or how late its timers are
+_FEW = 2  # connections, which are not to blame for that
 _WARY_FOR = 5.0
 
 
@@ -84,14 +86,21 @@ class Load:
         before, self._last = self._last, self._read()
         since = _Reading(*(new - old for new, old in zip(self._last, before, strict=True)))  # type: ignore[arg-type]
         cost = since.in_the_way if self._blocking else max(since.in_the_way, since.cpu)
+        crawling = self.held > _FEW and max(since.taken, since.handled) * _BLOCKING_CALL < since.time
+        if lateness > _LATE and crawling and not self._blocking:
+            cost = (
+                since.time
+            )  # Blocking calls and waits for the GIL use no CPU here, but hold the loop up all the same.
         self.busy = max(cost, since.cpu) / max(since.time, 1e-6)
         if self.busy > _SATURATED or lateness > _LATE:
             self._wary_until = self._last.time + _WARY_FOR
         if since.handled > 0 or since.taken:
-            self._cost = self._cost * _FADING + cost
-            self._requests = self._requests * _FADING + max(since.handled, 0)
+            merely_awaiting = self.busy < 0.5 and since.taken > 2 * since.handled and not self._blocking
+            fading = _QUICK_FADING if merely_awaiting else _FADING
+            self._cost = self._cost * fading + cost
+            self._requests = self._requests * fading + max(since.handled, 0)
             # A request's work may come at its start or at its end, so each counts for half.
-            self._halves = self._halves * _FADING + (max(since.taken, 0) + max(since.handled, 0)) / 2
+            self._halves = self._halves * fading + (max(since.taken, 0) + max(since.handled, 0)) / 2
         if since.handled > 0:
             self.mean_cost = self._cost / self._requests
             quick = self.mean_cost < SLOW_HANDLER * 2 ** self._seat.roster.flags[STRAIN]

@@ -107,9 +107,12 @@ ASYNC = """
         in_hand += 1
         found = in_hand
         await asyncio.sleep(0.01)
-        until = time.thread_time() + 0.02
-        while time.thread_time() < until:
-            pass
+        if request.path == "/block":
+            time.sleep(0.02)
+        else:
+            until = time.thread_time() + 0.02
+            while time.thread_time() < until:
+                pass
         in_hand -= 1
         return str(found)
 """
@@ -122,13 +125,14 @@ def test_requests_that_merely_await_all_run_at_once(serve, write, connect):
     assert {client.read().text for client in clients} == {"met"}
 
 
+@pytest.mark.parametrize("path", ["/compute", "/block"])
 def test_a_loop_that_knows_its_requests_to_be_costly_leaves_most_of_a_burst_in_the_master(
-    serve, write, connect
+    serve, write, connect, path
 ):
     write("app.py", ASYNC)
     server = serve("app:handler")
     for size in (30, 100):  # The first burst is the lesson.
-        clients = [client.send(request_bytes()) for client in connect(server, size)]
+        clients = [client.send(request_bytes(path)) for client in connect(server, size)]
         in_hand = [int(client.read().text) for client in clients]
     assert max(in_hand) < 60
 
