@@ -25,6 +25,7 @@ _QUICK_FADING = 0.4  # when requests pile up and leave the loop idle, so that th
 _SATURATED = 0.9  # the share of its time in which a lane that has too much is busy
 _LATE = 0.05  # or how late its timers are
 _FEW = 2  # connections, which are not to blame for that
+_BLOCKING_CALL = 0.004  # nor are requests that move faster than this
 _WARY_FOR = 5.0
 
 
