@@ -222,6 +222,9 @@ class Lane:
                 transport.close()
             elif transport.backlog:
                 transport.session.on_sweep(now, attended)
+            for other in list(self.transports.values()):
+                if other is not transport and not other.closed:
+                    other.flush()  # The app may stream for ever, and earlier answers must not wait for its end.
 
     def _begin_sweep(self, now: float) -> float:
         """Returns the time for which clients have been attended to since the last."""

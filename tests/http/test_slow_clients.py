@@ -148,3 +148,11 @@ def test_an_idle_connection_lasts_as_long_as_keep_alive_says(serve):
         assert kept.ask().status == dropped.ask().status == 200
         assert dropped.rest() == b""
         assert kept.ask().status == 200
+
+
+def test_a_slow_download_goes_on_beside_an_endless_stream_in_its_thread(serve):
+    server = serve("sample:wsgi")
+    with server.connect() as reader, server.connect() as listener:
+        reply = reader.send(request_bytes(f"/bytes?size={12 << 20}")).begin()
+        listener.send(request_bytes("/stream?count=0&size=1&pause=0.01")).begin()
+        assert len(reply.read()) == 12 << 20
