@@ -35,7 +35,9 @@ def _brotli(lean: bool) -> Encoder:
 
 def _zstd(lean: bool) -> Encoder:
     option = zstd.CompressionParameter
-    window, table = (12, 10) if lean else (18, 14)  # The level alone would take 800 KB of tables for any stream.
+    window, table = (
+        (12, 10) if lean else (18, 14)
+    )  # The level alone would take 800 KB of tables for any stream.
     options: dict[int, int] = {option.window_log: window, option.hash_log: table, option.chain_log: table}
     state = zstd.ZstdCompressor(options=options)
     return lambda data, last: state.compress(data, state.FLUSH_FRAME if last else state.FLUSH_BLOCK)

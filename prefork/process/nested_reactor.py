@@ -7,17 +7,17 @@ import asyncio
 from contextvars import copy_context
 from time import monotonic
 
-from prefork.process.poller import HAS_EPOLL, PollerInLoop
+from prefork.process.poller import PollerInLoop, has_epoll
 from prefork.process.reactor import Callback, Cancellable, Reactor
 
 
 class NestedReactor(Reactor):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        super().__init__(None if HAS_EPOLL else PollerInLoop(loop, self.call_soon, self._on_events))
+        super().__init__(None if has_epoll() else PollerInLoop(loop, self.call_soon, self._on_events))
         self.loop = loop
         # A callback gets a copy of this, and not the variables of the request that happened to schedule it.
         self._context = copy_context()
-        if not HAS_EPOLL:
+        if not has_epoll():
             return
         if isinstance(loop, asyncio.BaseEventLoop):
             # nest_asyncio can run such a loop from inside a request, and a reader cannot be entered twice.

@@ -18,7 +18,10 @@ BROKEN = 0x008 | 0x010  # reported whether asked for or not
 PEER_CLOSED = 0x2000  # without epoll, reported only beside READ, and once nothing is left to read
 EXCLUSIVE = 1 << 28  # wake one of the processes that wait, not all; without epoll, all wake
 
-HAS_EPOLL = hasattr(select, "epoll")
+
+def has_epoll() -> bool:
+    """An app can take it away: gevent's patches leave only a `poll`, which lets its greenlets run meanwhile."""
+    return hasattr(select, "epoll")
 
 
 class Poller(Protocol):
@@ -30,12 +33,12 @@ class Poller(Protocol):
 
 
 def new_poller() -> Poller:
-    return select.epoll() if HAS_EPOLL else PortablePoller()
+    return select.epoll() if has_epoll() else PortablePoller()
 
 
 def descriptor_of(poller: Poller) -> int | None:
     """One that is readable while there are events, if this kind of poller has one."""
-    return poller.fileno() if HAS_EPOLL and isinstance(poller, select.epoll) else None
+    return poller.fileno() if has_epoll() and isinstance(poller, select.epoll) else None
 
 
 class PortablePoller:
