@@ -1,6 +1,7 @@
 """The rows on TLS and HTTP/2, by name. Each measurement is taken once for each protocol."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ _PEERS = {"wsgi": ("granian", "nginx + gunicorn"), "asgi": ("granian", "h2corn")
 _ONE_PEER = {"wsgi": ("granian",), "asgi": ("h2corn",)}
 _IN_THE_CLEAR = f"{OURS} in the clear"
 _STREAMS = 4
+_OUTLASTING_HANDSHAKES = 5  # Each turn opens its connections anew, at the price of a hundred requests for each.
 
 
 def _load(visitors: Visitors, at_once: int) -> Load:
@@ -44,7 +46,8 @@ def _bare(effort: Effort, **options: Any) -> Iterator[Row]:
         wanted = lineup("bare", interface, peers, **options) | {
             _IN_THE_CLEAR: launch(OURS, "bare", interface)
         }
-        figures = start_and_race(wanted, effort, _load(Visitors(), 64))
+        longer = replace(effort, seconds=effort.seconds * _OUTLASTING_HANDSHAKES)
+        figures = start_and_race(wanted, longer, _load(Visitors(), 64))
         yield from rate_rows(f"Bare {label(interface, **options)}", figures)
         if {OURS, _IN_THE_CLEAR} <= figures.keys():
             added = figures[OURS]["cpu"] - figures[_IN_THE_CLEAR]["cpu"]

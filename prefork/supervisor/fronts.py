@@ -39,6 +39,7 @@ class Fronts:
         self._desks: dict[int, Desk] = {}  # by slot
         self._slots = self._open_slots()
         self._renewal = Renewal(supervisor, self._send_terms) if supervisor.settings.certfile else None
+        self._loaded = (0, supervisor.settings.client_cert)
         self._expecting: set[Child] = set()
         self._stop_workers: Callable[[], object] | None = None
         view.desks["front"] = lending.open_desk(supervisor, "front", view.listeners, speaks_http1=False)
@@ -66,8 +67,13 @@ class Fronts:
         }
 
     def _send_terms(self) -> None:
+        """Certificates go along only when they must be loaded again, since a front serves nobody meanwhile."""
+        renewal, loaded = self._renewal, self._loaded
+        self._loaded = (renewal.changes if renewal else 0, self._supervisor.settings.client_cert)
         for front in self._fronts():
-            front.send(self._terms(), [os.dup(self._renewal.current.fd)] if self._renewal else [])
+            front.send(
+                self._terms(), [os.dup(renewal.current.fd)] if renewal and loaded != self._loaded else []
+            )
 
     def _on_fork(self, child: Child) -> None:
         slot, settings = child.record.slot, self._supervisor.settings
@@ -129,6 +135,7 @@ class Fronts:
         supervisor = self._supervisor
         self._stop_workers = stop_workers
         self._expecting = {each for each in self._fronts() if each.record.phase is Phase.READY}
+        supervisor.stop_delayed_by = "clients to finish sending the requests that they have begun"
         self._view.desks["front"].stop()
         supervisor.policy.scale("front", 0)
         limit = min(_LONGEST_FIRST_STEP, supervisor.settings.graceful_timeout / 3)

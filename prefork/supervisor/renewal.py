@@ -60,6 +60,7 @@ class Renewal:
     """`on_change` is called when `current` has been replaced without a reload. Raises PreforkError."""
 
     def __init__(self, supervisor: Supervisor, on_change: Callable[[], object]) -> None:
+        self.changes = 0  # of `current`, so far
         self._supervisor = supervisor
         self._on_change = on_change
         self._in_use = _find(supervisor.settings, self._place)  # The first fronts will try these.
@@ -81,6 +82,7 @@ class Renewal:
     def _take(self, found: _Found) -> None:
         os.close(self.current.fd)
         self._in_use, self._tried = found, found.fingerprint
+        self.changes += 1
 
     # At a reload, which fails if the files cannot be used
 
