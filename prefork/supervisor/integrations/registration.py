@@ -35,7 +35,7 @@ def attach(supervisor: Supervisor, listener: Listener) -> None:
         logger.warning("Proxies on other hosts cannot reach %s. Use --bind 0.0.0.0:PORT for them.", address)
     if settings.certfile:
         logger.warning(
-            "prefork proxy speaks plain HTTP to its backends, so it cannot use this one (--certfile)."
+            "prefork proxy speaks plain HTTP to registered backends, so it cannot use this one (--certfile)."
         )
     registration = _Registration(supervisor, registry, service, address)
     supervisor.on("started", registration.begin)
