@@ -93,3 +93,17 @@ def test_thousands_may_wait_for_one_job(queue, mail, total):
     total.options(after=part).enqueue_many([()] * (2 * CHUNK + 1))
     part.cancel()
     assert queue.counts()["failed"] == 2 * CHUNK + 1
+
+
+@pytest.mark.parametrize("moment", ["queued", "running", "retried too"])
+def test_a_join_that_was_free_to_run_waits_again_for_a_job_that_is_retried(queue, mail, total, hand, moment):
+    part = mail.enqueue()
+    hand.complete()
+    join = total.options(after=part, priority="high").enqueue()
+    claim = hand.one() if moment == "running" else None
+    if moment == "retried too":
+        hand.complete()
+    queue.select().apply("retry")
+    if claim:
+        hand.settle(rules.returned(claim))
+    assert [hand.complete(), hand.complete()] == [part.id, join.id]

@@ -27,14 +27,23 @@ function actions.retry(job)
   local state = job.awaits and 'delayed' or 'queued'
   call('HSET', hash, 'state', state, 'retried_at', NOW)
   move(job, state, job.awaits and NEVER or job.priority)
-  for _, later in ipairs(job.awaited and call('SMEMBERS', prefix .. 'later:' .. id) or {}) do
-    call('SADD', prefix .. 'unmet:' .. later, id)
-  end
-  if job.awaits then
-    commit()
-    link(id, true)
-  end
   ring()
+end
+
+-- A job that is run again has to complete again, and waits for failed jobs to be retried too.
+local function rejoin(jobs)
+  for _, job in ipairs(jobs) do
+    for _, later in ipairs(job.awaited and call('SMEMBERS', prefix .. 'later:' .. job.id) or {}) do
+      call('SADD', prefix .. 'unmet:' .. later, job.id)
+      hold(later)
+    end
+  end
+  for _, job in ipairs(jobs) do
+    if job.awaits and call('HGET', JOB .. job.id, 'state') == 'delayed' then
+      link(job.id, true)
+      spread()
+    end
+  end
 end
 
 local function is_as_seen(job, state, moment)
@@ -44,17 +53,20 @@ local function is_as_seen(job, state, moment)
 end
 
 function op.change(action, states, jobs)
-  local changed = 0
+  local changed = {}
   states = set_of(states)
   for _, seen in ipairs(jobs) do
     local job = load(seen[1])
     if job and states[job.state] and is_as_seen(job, seen[2], seen[3]) and actions[action](job) ~= false then
-      changed = changed + 1
+      changed[#changed + 1] = job
     end
   end
   spread()
-  if action == 'retry' then promote() end
-  return changed
+  if action == 'retry' then
+    rejoin(changed)
+    promote()
+  end
+  return #changed
 end
 
 function op.tidy(keep_for, keep_at_most)

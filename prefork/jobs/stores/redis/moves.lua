@@ -105,6 +105,17 @@ local function release(id)
   ring()
 end
 
+-- Undoes `release`, unless the job is running or has ended, and says whether it did.
+local function hold(id)
+  local job, run_at = load(id), call('HGET', JOB .. id, 'run_at')
+  if not (run_at and (job.state == 'queued' or job.state == 'delayed')) then return false end
+  call('HDEL', JOB .. id, 'run_at')
+  call('HSET', JOB .. id, 'state', 'delayed', 'not_before', run_at)
+  move(job, 'delayed', NEVER)
+  commit()
+  return true
+end
+
 -- Has a delayed job wait for those that it comes after. A `patient` one waits for failed jobs to be retried.
 local function link(id, patient)
   for earlier in earlier_than(id) do
@@ -139,6 +150,7 @@ local function spread()
         call('SREM', prefix .. 'unmet:' .. later, job.id)
         release(later)
       else
+        call('SADD', prefix .. 'unmet:' .. later, job.id) -- for one that is running, and may be handed back
         let_down(later, job.id, ending)
       end
     end

@@ -1,7 +1,7 @@
 -- What workers and keepers do: claiming, reporting, settling and leases.
 
 local function settle(outcomes)
-  local ended = { complete = 0, failed = 0 }
+  local ended, joins = { complete = 0, failed = 0 }, {}
   for _, outcome in ipairs(outcomes) do
     local id, token, state, result, problem, traceback, delay, refund, key = unpack(outcome)
     local job, hash = load(id), JOB .. id
@@ -29,11 +29,17 @@ local function settle(outcomes)
           job.key = key
         end
         move(job, state, state == 'queued' and job.priority or stamp(now + delay), not refund and 'retrying')
+        if job.awaits then joins[#joins + 1] = id end
         ring()
       end
     end
   end
   spread()
+  -- These are to have another attempt. While they ran, jobs before them may have been retried or removed.
+  for _, id in ipairs(joins) do
+    if call('EXISTS', prefix .. 'unmet:' .. id) == 1 and hold(id) then link(id) end
+    spread()
+  end
   for state, jobs in pairs(ended) do tally(state, jobs) end
 end
 

@@ -33,12 +33,23 @@ def unmet(db: Connection, serial: int, most: int) -> tuple[int, list[str]]:
 
 def retried(db: Connection, ids: Sequence[str], now: float) -> None:
     """A job that is run again has to complete again, and waits for failed jobs to be retried too."""
+    for serial in map(serial_of, ids):
+        db.execute("UPDATE joins SET not_before = NULL WHERE serial = ?", (serial,))
+        rows: Any = db.execute("UPDATE waits SET met = 0 WHERE earlier = ? RETURNING later", (serial,))
+        for (later,) in rows.fetchall():
+            _hold(db, later)
     for job_id in ids:
         serial = serial_of(job_id)
-        db.execute("UPDATE waits SET met = 0 WHERE earlier = ?", (serial,))
-        if earlier := after(db, serial):
-            db.execute("UPDATE joins SET not_before = NULL WHERE serial = ?", (serial,))
-            _link(db, job_id, earlier, now, patient=True)
+        if db.execute("SELECT awaits AND state = 'delayed' FROM records WHERE serial = ?", (serial,)).get:
+            _link(db, job_id, after(db, serial), now, patient=True)
+
+
+def handed_back(db: Connection, ids: Sequence[str], now: float) -> None:
+    """These are to have another attempt. While they ran, jobs before them may have been retried or removed."""
+    for job_id in ids if in_use(db) else ():
+        serial = serial_of(job_id)
+        if _has_unmet(db, serial) and _hold(db, serial):
+            _link(db, job_id, after(db, serial), now, patient=False)
 
 
 def in_use(db: Connection) -> bool:
@@ -81,10 +92,24 @@ def _link(db: Connection, job_id: str, earlier: Sequence[str], now: float, *, pa
     _release(db, serial, now)
 
 
+def _has_unmet(db: Connection, serial: int) -> bool:
+    query = "SELECT 1 FROM waits INDEXED BY by_later WHERE later = ? AND met = 0 LIMIT 1"
+    return bool(db.execute(query, (serial,)).get)
+
+
+def _hold(db: Connection, serial: int) -> bool:
+    """Undo `_release`, unless the job is running or has ended."""
+    run_at = db.execute(
+        "SELECT run_at FROM records WHERE serial = ? AND +state IN ('queued', 'delayed')", (serial,)
+    ).get
+    if run_at:
+        db.execute("UPDATE joins SET not_before = ? WHERE serial = ?", (run_at, serial))
+        db.execute("UPDATE records SET state = 'delayed', run_at = NULL WHERE serial = ?", (serial,))
+    return bool(run_at)
+
+
 def _release(db: Connection, serial: int, now: float) -> bool:
-    if db.execute(
-        "SELECT 1 FROM waits INDEXED BY by_later WHERE later = ? AND met = 0 LIMIT 1", (serial,)
-    ).get:
+    if _has_unmet(db, serial):
         return False
     db.execute(
         "UPDATE records SET run_at = (SELECT max(coalesce(not_before, 0), ?1) FROM joins WHERE serial = ?2)"

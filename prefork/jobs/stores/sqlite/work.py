@@ -52,7 +52,7 @@ def renew(db: Connection, lease: Lease, now: float) -> None:
 
 def settle(db: Connection, outcomes: Sequence[Outcome], now: float) -> bool:
     """Returns whether that made work for other workers."""
-    news = False
+    unfinished: list[str] = []
     endings: dict[str, str] = {}
     results: dict[str, dict[int, str | None]] = defaultdict(dict)  # by token and serial
     for job_id, token, state, result, error, traceback, delay, refund, key in outcomes:
@@ -74,7 +74,7 @@ def settle(db: Connection, outcomes: Sequence[Outcome], now: float) -> bool:
                 (state, now if state == "failed" else None, run_at, error, traceback, serial, token),
             )
         if state != "failed":
-            news = True
+            unfinished.append(job_id)
         elif db.changes():
             endings[job_id] = state
     for token, by_serial in results.items():
@@ -86,7 +86,10 @@ def settle(db: Connection, outcomes: Sequence[Outcome], now: float) -> bool:
         ).fetchall()
         _record_moves(db, moved, "active", "complete")
         endings |= {job_id: "complete" for job_id, _ in moved}
-    return _conclude(db, endings, now) or news
+    released = _conclude(db, endings, now)
+    if unfinished:
+        joins.handed_back(db, unfinished, now)
+    return released or bool(unfinished)
 
 
 def _as_json(value: object) -> str:
