@@ -11,7 +11,7 @@ import json
 import sys
 import typing
 from collections.abc import Callable, Iterator
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from types import SimpleNamespace
 from typing import Any
@@ -34,19 +34,38 @@ class Converter:
         if is_plain(value):  # Such as a UUID's text, from the command line.
             value = self.load(value)
         plain = self._dump(value)
-        back = self.load(plain)
-        comparable = all(_has_equality(type(part)) for part in _items(value) if not is_plain(part))
-        if comparable and _items(back) != _items(value):
+        if not _alike(value, self.load(plain)):
             raise ValueError(f"this {type(value).__name__} would not come back equal")
         return plain
 
 
-def _has_equality(kind: Any) -> bool:
-    return kind.__eq__ is not object.__eq__
+def _alike(given: Any, back: Any) -> bool:
+    """Equal, or made of equal parts. A tuple may come back as a list."""
+    if given == back:
+        return True
+    if isinstance(given, datetime) and isinstance(back, datetime):
+        # In an hour that daylight saving repeats or skips, a time equals none of another zone (PEP 495).
+        return given.isoformat() == back.isoformat()
+    if isinstance(given, list | tuple) and isinstance(back, list | tuple):
+        return len(given) == len(back) and all(map(_alike, given, back))
+    if isinstance(given, dict) and isinstance(back, dict):
+        return given.keys() == back.keys() and all(_alike(given[key], back[key]) for key in given)
+    kind: Any = type(given)
+    if kind is not type(back):
+        return False
+    if (fields := _fields(given)) is not None:
+        return _alike(fields, _fields(back))
+    return kind.__eq__ is object.__eq__  # Nothing can tell.
 
 
-def _items(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+def _fields(record: Any) -> list[Any] | None:
+    if dataclasses.is_dataclass(record):
+        return [getattr(record, field.name, None) for field in dataclasses.fields(record) if field.compare]
+    if isinstance(record, msgspec.Struct):
+        return list(msgspec.structs.astuple(record))
+    if hasattr(record, "__pydantic_private__"):
+        return [dict(record), record.__pydantic_private__]
+    return None
 
 
 def is_plain(value: Any) -> bool:

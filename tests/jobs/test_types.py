@@ -5,8 +5,9 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import TypedDict
+from typing import Any, TypedDict
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr
@@ -113,3 +114,35 @@ def test_an_annotation_that_cannot_be_resolved_spoils_no_other():
         return [user, days[0].year, str(prices["tea"] * 2)]
 
     assert visit.enqueue(1, date(2026, 1, 1), tea=Decimal("1.10")).wait() == [1, 2026, "2.20"]
+
+
+@dataclass(eq=False)
+class Visit:
+    at: datetime
+    note: Any = None
+
+
+class Diary(BaseModel):
+    days: dict[str, list[datetime]]
+
+
+@pytest.mark.parametrize("fold", [0, 1])
+def test_a_time_in_the_hour_that_autumn_repeats_is_kept(fold):
+    when = datetime(2026, 10, 25, 2, 30, fold=fold, tzinfo=ZoneInfo("Europe/Paris"))
+
+    @Queue("inline://").task
+    def meet(at: datetime, visit: Visit, diary: Diary):
+        return [each.timestamp() for each in (at, visit.at, *diary.days["a"])]
+
+    assert meet.enqueue(when, Visit(when), Diary(days={"a": [when]})).result == [when.timestamp()] * 3
+
+
+def test_a_dataclass_that_cannot_be_compared_is_checked_by_its_fields():
+    @Queue("inline://").task
+    def meet(visits: dict[str, Visit], visit: Visit | None = None):
+        return visits["a"].note
+
+    when = datetime.now(UTC)
+    assert meet.enqueue({"a": Visit(when, 1)}).result == 1
+    with pytest.raises(InvalidJob, match="would not come back equal"):
+        meet.enqueue({}, Visit(when, Decimal(1)))
