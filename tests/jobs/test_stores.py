@@ -251,3 +251,10 @@ def test_an_enqueue_waits_while_a_cluster_moves_the_queue_and_then_follows_it(cl
         for node in (new, old):
             node("CLUSTER", "SETSLOT", slot, "NODE", target)
         assert [second.result(), first] == list(queue.jobs())
+
+
+def test_a_worker_that_connects_to_the_wrong_node_in_order_to_sleep_is_only_woken(cluster):
+    owner, other = cluster
+    queue = Queue(other.url)
+    queue.store.wait(0.01, 0)
+    assert queue.enqueue("a") == next(Queue(owner.url).jobs())

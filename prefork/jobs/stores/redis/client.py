@@ -9,8 +9,8 @@ import logging
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
@@ -33,6 +33,9 @@ TRUSTED_FOR = 0.005
 
 RESHARDING = 30.0
 """Seconds for which a command waits while a cluster moves the queue's slot, or elects its primary."""
+
+HasAnswered = Callable[[float], bool]
+"""Waits up to so many seconds for a reply."""
 
 # Depending on its version, redis-py raises these as classes of their own, or leaves the word in the message.
 _NOT_HERE = {
@@ -84,9 +87,8 @@ class Client:
                     raise self._failure(error) from error
             time.sleep(0.02)
 
-    @contextmanager
-    def asking(self, *command: str | float) -> Iterator[Callable[[float], bool]]:
-        """Send a command that blocks, and yield a function that waits so many seconds for its answer."""
+    def block(self, waiter: Callable[[HasAnswered], None], *command: str | float) -> None:
+        """Send a command that blocks, and have `waiter` wait for it. If a cluster declines it, the wait is over."""
         answered = False
 
         def has_answered(timeout: float) -> bool:
@@ -100,7 +102,7 @@ class Client:
             connection = self._take()
             try:
                 connection.send_command(*command)
-                yield has_answered
+                waiter(has_answered)
             finally:
                 if not answered:
                     connection.disconnect()

@@ -35,7 +35,7 @@ from prefork.jobs.model import (
     serial_of,
 )
 from prefork.jobs.stores.base import CHUNK, POLL
-from prefork.jobs.stores.redis.client import Client
+from prefork.jobs.stores.redis.client import Client, HasAnswered
 from prefork.jobs.stores.redis.scripts import ADD, REST
 
 _NUMBERS = dict.fromkeys(("priority", "attempts", "awaits"), int) | dict.fromkeys(
@@ -96,7 +96,8 @@ class RedisStore:
         # Redis looks at time-outs only ten times a second, so a short wait is ended by a bell of its own.
         own = f"{self._prefix}bell:{os.urandom(8).hex()}"
         deadline = time.monotonic() + (timeout if timeout < POLL else 2 * POLL)
-        with self._client.asking("BZPOPMIN", f"{self._prefix}bell:{self._crew}", own, POLL) as has_answered:
+
+        def waiter(has_answered: HasAnswered) -> None:
             while not has_answered(min(_GLANCE, max(0.0, deadline - time.monotonic()))):
                 if time.monotonic() >= deadline:
                     self._run("nudge", own)
@@ -104,6 +105,8 @@ class RedisStore:
                     return
                 if _readable(interrupt):
                     return
+
+        self._client.block(waiter, "BZPOPMIN", f"{self._prefix}bell:{self._crew}", own, POLL)
 
     def report(self, claim: Claim, progress: float, message: str | None) -> None:
         self._run("report", claim.id, claim.token, str(progress), message)
