@@ -109,6 +109,7 @@ class Runner:
         self._outage = Outage()
         self._attempts: dict[Page, Attempt] = {}  # those that are running
         self._introduced = False
+        self._reconcile_at = time.monotonic() + self.lease.seconds
 
     def introduce(self) -> None:
         """Tell the store which tasks this worker has, and what producers without their code should know."""
@@ -155,10 +156,12 @@ class Runner:
     ) -> Batch:
         if self._outage.failures or not self._introduced:
             self.introduce()
-        if self._outage.failures:
-            # The last exchange may have claimed jobs though its reply was lost.
+        if self._outage.failures or time.monotonic() >= self._reconcile_at:
+            # The last exchange may have claimed jobs though its reply was lost. And with no error at all, a
+            # failover may have lost an outcome. Nobody else looks at the claims of a worker that lives.
             held = [claim for claim in self._store.held(self.lease.worker) if claim.run not in running]
             outcomes = account_for(held, outcomes)
+            self._reconcile_at = time.monotonic() + self.lease.seconds
         demand = Demand(
             self.lease, next(self._tokens), most, together, self._limits, self._tasks, self._crew, running
         )

@@ -13,7 +13,7 @@ import pytest
 
 from prefork.jobs import JobCancelled, JobFailed, Queue
 from prefork.jobs.stores import sqlite_path
-from tests.jobs.support import QUEUE, on_sqlite
+from tests.jobs.support import QUEUE, Hand, on_sqlite
 from tests.support import GUARD, is_gone, until
 
 
@@ -275,3 +275,15 @@ def test_a_stalled_store_holds_up_no_report_and_no_timeout(queue, url, shared_re
     assert (chatty.attempts, len(chatty.log())) == (1, 50)
     with pytest.raises(JobFailed, match="Timed out"):
         late.wait(GUARD)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_claim_that_its_living_worker_knows_nothing_of_is_given_back(queue, work, threads):
+    """As after a failover that lost the job's outcome, or a request that arrived after it was given up."""
+    work("--threads", threads, LEASE=1)
+    (worker,) = until(queue.workers)
+    job = queue.named("unclaimed").enqueue()
+    hand = Hand(queue, worker.name)
+    assert hand.one().id == job.id
+    until(lambda: job.refresh().state == "queued")
+    assert job.attempts == 0
