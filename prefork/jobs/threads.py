@@ -11,6 +11,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from queue import SimpleQueue
 from types import FrameType
 from typing import Any
@@ -30,7 +31,7 @@ class ThreadedRunner(Runner):
         super().__init__(*arguments)
         self._alarmed = False
         self._loop_thread = threading.Thread(
-            target=self._loop.get_loop().run_forever, name="job-loop", daemon=True
+            target=_keep_running, args=[self._loop.get_loop()], name="job-loop", daemon=True
         )
         self._loop_thread.start()
         asyncio.set_event_loop(None)
@@ -130,3 +131,10 @@ class ThreadedRunner(Runner):
 
     def _run_coroutine(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop.get_loop()).result()
+
+
+def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    """Until it is stopped. asyncio lets these two out of the loop, besides giving them to the task's awaiter."""
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):
+            return loop.run_forever()

@@ -119,6 +119,14 @@ async def agated(name):
 
 
 @queue.task
+async def exits():
+    async def child():
+        raise SystemExit(3)
+
+    await asyncio.gather(child())
+
+
+@queue.task
 def total():
     return [job.result for job in current_job().after]
 

@@ -106,3 +106,14 @@ def test_a_keyed_limit_holds_even_for_jobs_that_were_stored_without_their_key(qu
     runs.open("a1")
     runs.pid("a2")
     assert jobs[0].refresh().done
+
+
+@on_sqlite
+def test_an_exit_in_a_task_that_a_job_began_does_not_end_the_loop_that_all_share(queue, work, runs):
+    work("--threads", 2)
+    neighbour = queue.enqueue("agated", "n")
+    runs.pid("n")
+    with pytest.raises(JobFailed, match="SystemExit: 3"):
+        queue.enqueue("exits").wait(GUARD)
+    runs.open("n")
+    assert (bool(neighbour.wait(GUARD)), neighbour.attempts) == (True, 1)
