@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 from prefork import log
 from prefork.errors import PreforkError
-from prefork.jobs import Queue, StoreError
+from prefork.jobs import Queue, StoreError, sleeping
 from prefork.jobs.errors import StoreUnfit
 from prefork.jobs.hosts import origin_of
 from prefork.jobs.journal import Journal
@@ -104,6 +104,9 @@ def _has_offspring() -> bool:
 
 def run(runtime: Runtime) -> None:
     order = runtime.order
+    threads = order["threads"]
+    if threads > 1:
+        sleeping.make_interruptible()
     queue = load(order["app"])
     if "django.conf" in sys.modules:
         from prefork.jobs.django import look_after_connections
@@ -111,7 +114,6 @@ def run(runtime: Runtime) -> None:
         look_after_connections(queue)
     job_checks.check_location(queue, order["directory"], order["store"])
     tasks = job_checks.choose_tasks(queue, order["tasks"], order["other_tasks"])
-    threads = order["threads"]
 
     reactor = Reactor()
     journal = Journal(system.anonymous_file("journal"), threads)

@@ -32,7 +32,7 @@ def test_a_timeout_or_a_cancel_runs_finally_and_leaves_the_neighbours_running(qu
     work("--threads", 6)
     neighbours = [queue.enqueue(task, "n") for task in ("gated", "agated")]
     late = [
-        queue.named(task).options(timeout=0.3).enqueue(f"late-{task}", "naps") for task in ("tidy", "atidy")
+        queue.named(task).options(timeout=0.3).enqueue(f"late-{task}", "sleeps") for task in ("tidy", "atidy")
     ]
     unwanted = [queue.enqueue(task, f"unwanted-{task}", "naps") for task in ("tidy", "atidy")]
     for job in unwanted:
@@ -63,7 +63,7 @@ def test_a_thread_that_will_not_stop_costs_its_worker_but_no_neighbour_an_attemp
     work("--threads", 3)
     neighbour = queue.named("gated").options(attempts=1).enqueue("n")
     with pytest.raises(JobFailed, match="Timed out"):
-        queue.named("tidy").options(timeout=0.2).enqueue("stuck", "sleeps").wait(GUARD)
+        queue.named("tidy").options(timeout=0.2).enqueue("stuck", "stubborn").wait(GUARD)
     runs.open("n")
     assert (neighbour.wait(GUARD)["pid"], neighbour.attempts) == (runs.pid("n", 2), 1)
 
