@@ -193,7 +193,7 @@ class Queue:
         elif enqueuer := running.get(None):
             order = order._replace(enqueuer=enqueuer.id)
         jobs: list[Job[Any]] = []
-        for chunk in _entry_chunks(entries) if len(entries) != 1 else (entries,):
+        for chunk in _entry_chunks(entries, len(order.after)) if len(entries) != 1 else (entries,):
             try:
                 for record in store.add(order, chunk):
                     jobs.append(Job(store, record, self.definitions))
@@ -401,9 +401,11 @@ class Queue:
         return sorted(self.store.paused())
 
 
-def _entry_chunks(entries: Sequence[Entry]) -> Iterator[Sequence[Entry]]:
-    for start in range(0, len(entries), CHUNK):
-        chunk = entries[start : start + CHUNK]
+def _entry_chunks(entries: Sequence[Entry], awaits: int) -> Iterator[Sequence[Entry]]:
+    """Each job is linked to each that it awaits, so those count towards a transaction's size too."""
+    size = max(1, CHUNK // max(1, awaits))
+    for start in range(0, len(entries), size):
+        chunk = entries[start : start + size]
         most = CHUNK_SIZE // max([len(entry.arguments) for entry in chunk])
         yield from (chunk[part : part + most] for part in range(0, len(chunk), most))
 

@@ -107,3 +107,15 @@ def test_a_join_that_was_free_to_run_waits_again_for_a_job_that_is_retried(queue
     if claim:
         hand.settle(rules.returned(claim))
     assert [hand.complete(), hand.complete()] == [part.id, join.id]
+
+
+def test_many_jobs_after_many_are_linked_in_transactions_of_bounded_size(queue, mail, total, monkeypatch):
+    parts = mail.enqueue_many([()] * 100)
+    add, links = queue.store.add, []
+    monkeypatch.setattr(
+        queue.store,
+        "add",
+        lambda order, entries: links.append(len(order.after) * len(entries)) or add(order, entries),
+    )
+    assert len(total.options(after=parts).enqueue_many([()] * 50)) == 50
+    assert max(links) <= CHUNK
