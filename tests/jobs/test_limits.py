@@ -182,3 +182,11 @@ def test_a_unique_job_hands_its_key_on_to_the_successor_that_it_enqueues(queue, 
 def test_a_bad_option_of_a_task_is_refused_where_it_is_defined(options, cause):
     with pytest.raises(InvalidJob, match=cause):
         define(Queue("inline://"), **options)
+
+
+def test_a_rate_that_is_raised_does_not_wait_out_the_old_one(mail, hand):
+    mail.enqueue_many([()] * 3)
+    assert hand.one(mail=Limit(interval=3600))
+    assert hand.one(mail=Limit(interval=60))
+    assert hand.one(mail=Limit(interval=60)) is None
+    assert hand.batch.next_due == pytest.approx(60, abs=10)

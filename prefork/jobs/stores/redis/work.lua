@@ -59,7 +59,9 @@ end
 local function wait_at(gate, limit)
   local concurrency, interval = limit[1], limit[2]
   if concurrency > 0 and (tonumber(call('HGET', prefix .. 'occupancy', gate)) or 0) >= concurrency then return NEVER end
-  return interval > 0 and math.max(0, (tonumber(call('ZSCORE', prefix .. 'starts', gate)) or 0) - now) or 0
+  local seconds = interval > 0 and (tonumber(call('ZSCORE', prefix .. 'starts', gate)) or 0) - now or 0
+  -- A longer wait is left from a lower rate, or from before the clock was set back.
+  return seconds > 0 and seconds <= 2 * interval and seconds or 0
 end
 
 -- One that waits for a place is looked at again after a while, in case its limit has been raised.
@@ -87,7 +89,7 @@ local function occupy(gate, limit, worker, run)
   end
   if limit[2] > 0 then
     local last = math.max(tonumber(call('ZSCORE', prefix .. 'starts', gate)) or 0, now - RATE_SLACK)
-    call('ZADD', prefix .. 'starts', stamp(last + limit[2]), gate)
+    call('ZADD', prefix .. 'starts', stamp(math.min(last, now) + limit[2]), gate)
   end
 end
 

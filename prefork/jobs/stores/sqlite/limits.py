@@ -22,7 +22,9 @@ def wait(db: Connection, limit: Limit, task: str, key: str, now: float) -> float
     if 0 < limit.concurrency <= db.execute(f"SELECT count(*) FROM places WHERE {_GATE}", gate).get:
         return math.inf
     next_start = limit.interval and db.execute(f"SELECT next_start FROM rates WHERE {_GATE}", gate).get
-    return max(0.0, (next_start or 0.0) - now)
+    seconds = (next_start or 0.0) - now
+    # A longer wait is left from a lower rate, or from before the clock was set back.
+    return seconds if 0 < seconds <= 2 * limit.interval else 0.0
 
 
 def shut_if_full(db: Connection, limit: Limit, task: str, key: str, now: float) -> bool:
@@ -39,8 +41,8 @@ def occupy(db: Connection, limit: Limit, task: str, key: str, worker: str, run: 
     if limit.interval:
         db.execute(
             "INSERT INTO rates VALUES (?1, ?2, ?3 + ?4)"
-            " ON CONFLICT DO UPDATE SET next_start = max(next_start, ?3) + ?4",
-            (task, key, now - RATE_SLACK, limit.interval),
+            " ON CONFLICT DO UPDATE SET next_start = min(max(next_start, ?3), ?5) + ?4",
+            (task, key, now - RATE_SLACK, limit.interval, now),
         )
 
 
