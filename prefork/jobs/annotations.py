@@ -50,12 +50,16 @@ def _alike(given: Any, back: Any) -> bool:
         return len(given) == len(back) and all(map(_alike, given, back))
     if isinstance(given, dict) and isinstance(back, dict):
         return given.keys() == back.keys() and all(_alike(given[key], back[key]) for key in given)
-    kind: Any = type(given)
+    kind = type(given)
     if kind is not type(back):
         return False
     if (fields := _fields(given)) is not None:
         return _alike(fields, _fields(back))
-    return kind.__eq__ is object.__eq__  # Nothing can tell.
+    return not _has_equality(kind)  # Then nothing can tell.
+
+
+def _has_equality(kind: Any) -> bool:
+    return kind.__eq__ is not object.__eq__
 
 
 def _fields(record: Any) -> list[Any] | None:
