@@ -27,6 +27,7 @@ _MOST_FAILURES = 3  # so that a request that kills backends cannot kill them all
 
 class Failover(Relay):
     pool: Backend
+    batches = True
     loyal = False  # it leaves its backend only if that is at fault
 
     _tried: tuple[Backend, ...] = ()

@@ -45,6 +45,8 @@ class Probe:
 
     def _is_whole(self) -> bool:
         head, blank, body = self._heard.partition(b"\r\n\r\n")
+        if blank and head[9:12] in (b"204", b"304"):
+            return True
         length = re.search(rb"(?i)\r\ncontent-length: *(\d{1,18})", head)
         return bool(blank) and (len(body) >= int(length[1]) if length else body.endswith(b"0\r\n\r\n"))
 

@@ -38,6 +38,10 @@ class Relay(Exchange):
     is chunked if `request.head.length` is None. `added` is header lines for the answer.
     """
 
+    # Send once the reactor has dealt with the events that came with this request. Sends that run back to back are
+    # cheaper than sends between Python, which evicts the kernel from the CPU's caches, and nothing is waited for.
+    batches = False
+
     # Most requests never change or read these, so the class holds their first values.
     _left: int | None = 0  # of the answer's body; None if only its end will tell
     _chunks: ChunkedDecoder | None = None
@@ -75,7 +79,10 @@ class Relay(Exchange):
                 self.head.method in IDEMPOTENT or upstream.idle_for() <= pool.safe_idle
             ):
                 self.upstream, upstream.user = upstream, self
-                return self.send(self.message)  # type: ignore[arg-type]  # It is bytes until more of it comes.
+                if self.more or not self.batches:
+                    return self.on_connected()
+                self.since = monotonic()
+                return pool.reactor.call_soon(self._send_with_batch)
             upstream.discard()
         self.sent, self.since, self._unread = 0, monotonic(), b""
         try:
@@ -87,6 +94,11 @@ class Relay(Exchange):
             self.on_connected()
         elif self.more:
             self.request.set_reading(False)
+
+    def _send_with_batch(self) -> None:
+        """Since `start`, the client may have left, or the kept connection have been lost and a new one made."""
+        if self.upstream and self.upstream.idle_since and self.message:
+            self.send(self.message)  # type: ignore[arg-type]  # It is bytes unless it came in pieces.
 
     def on_connected(self) -> None:
         assert self.message is not None
