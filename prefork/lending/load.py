@@ -89,9 +89,7 @@ class Load:
         cost = since.in_the_way if self._blocking else max(since.in_the_way, since.cpu)
         crawling = self.held > _FEW and max(since.taken, since.handled) * _BLOCKING_CALL < since.time
         if lateness > _LATE and crawling and not self._blocking:
-            cost = (
-                since.time
-            )  # Blocking calls and waits for the GIL use no CPU here, but hold the loop up all the same.
+            cost = since.time  # Blocking calls and waits for the GIL hold the loop up, but use no CPU.
         self.busy = max(cost, since.cpu) / max(since.time, 1e-6)
         if self.busy > _SATURATED or lateness > _LATE:
             self._wary_until = self._last.time + _WARY_FOR
