@@ -27,7 +27,9 @@ _PEERS = {"wsgi": ("granian", "nginx + gunicorn"), "asgi": ("granian", "h2corn")
 _ONE_PEER = {"wsgi": ("granian",), "asgi": ("h2corn",)}
 _IN_THE_CLEAR = f"{OURS} in the clear"
 _STREAMS = 4
-_OUTLASTING_HANDSHAKES = 5  # Each turn opens its connections anew, at the price of a hundred requests for each.
+_OUTLASTING_HANDSHAKES = (
+    5  # Each turn opens its connections anew, at the price of a hundred requests for each.
+)
 
 
 def _load(visitors: Visitors, at_once: int) -> Load:

@@ -119,12 +119,11 @@ def test_hosts_and_stripping_reach_the_right_backend_with_the_right_path(proxy, 
     assert server.ask("/caf%C3%A9", headers={"Host": "other"}).text == web.address
 
 
-@pytest.mark.parametrize("balance", ["least-busy", "round-robin"])
-def test_a_backend_that_is_listed_again_gets_another_share(proxy, backend, balance):
+def test_a_backend_that_is_listed_again_gets_another_share(proxy, backend):
     heavy, light = backend(), backend()
     by_name = f"localhost:{heavy.port}"
     flag, listed = route(heavy, heavy, light)
-    with proxy(flag, f"{listed},{by_name}", "--balance", balance).connect() as client:
+    with proxy(flag, f"{listed},{by_name}", "--balance", "round-robin").connect() as client:
         for _ in range(40):
             client.ask()
-    assert abs(len(heavy.requests) - 30) <= (0 if balance == "round-robin" else 6)
+    assert len(heavy.requests) == 30

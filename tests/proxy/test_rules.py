@@ -133,6 +133,19 @@ def test_idle_backends_get_equal_shares(count, round_robin):
     assert Counter(balancer.choose() for _ in range(20 * count)) == dict.fromkeys(members, 20)
 
 
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=4), st.booleans())
+def test_shares_follow_weights_when_idle_and_when_requests_pile_up(weights, round_robin):
+    balancer, members = balancer_of(len(weights), round_robin)
+    for member, weight in zip(members, weights, strict=True):
+        member.weight = weight
+    balancer.arrange(members)
+    chosen = Counter(balancer.choose() for _ in range(sum(weights)))
+    assert [chosen[each] for each in members] == weights
+    for _ in range(200 * sum(weights)):
+        balancer.choose().load += 1
+    assert all(180 <= each.load / each.weight <= 220 for each in members)
+
+
 @given(st.lists(st.integers(0, 50), min_size=2, max_size=8, unique=True))
 def test_the_busiest_is_never_chosen(loads):
     balancer, members = balancer_of(len(loads))
