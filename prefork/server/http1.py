@@ -188,13 +188,17 @@ class Http1Session(Session):
         if not pace.charge(attended, moved):
             pass
         elif transport.backlog or self._phase is FINISHING:
-            transport.close(reset=bool(transport.backlog))
+            transport.close()
         else:
             self.refuse(BadMessage(408, "The request took too long to arrive."))
 
     @property
     def expecting(self) -> bool:
         return self._phase is READY or (self._phase is not SERVING and self._keep_alive)
+
+    @property
+    def ends_by_closing(self) -> bool:
+        return self.request is not None and self.request.answering and self.request.head.version == "1.0"
 
     def on_drain(self) -> None:
         if self.request and self.request.exchange:
@@ -319,9 +323,9 @@ class Http1Request(Request):
             pass
         elif not self.answering:
             self.tell(status, detail)
-        elif self.head.version == "1.0":
+        elif self._session.ends_by_closing:
             self.exchange = None
-            self._transport.close(reset=True)  # A plain close would pass for the end of the body.
+            self._transport.close()
         else:
             self.finish(None)
             self._transport.hang_up()
@@ -420,7 +424,7 @@ class _Switched(Session):
         if not transport.backlog:
             self._pace.forgive()
         elif self._pace.charge(attended, moved):
-            transport.close(reset=True)
+            transport.close()
 
     def on_disowned(self) -> None:
         self._request.over = True

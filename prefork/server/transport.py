@@ -34,6 +34,11 @@ class Session:
         """Another request may begin, although the worker is stopping."""
         return False
 
+    @property
+    def ends_by_closing(self) -> bool:
+        """A body is under way, and the client would take a plain close for its end."""
+        return False
+
     def on_data(self, data: bytes) -> None:
         raise NotImplementedError
 
@@ -206,9 +211,10 @@ class Transport(Stream):
                 closing.on_flushed()
 
     def close(self, reset: bool = False) -> None:
+        """Whatever this cuts short is followed by a reset, so that it cannot pass for whole."""
         if not self.closed:
             session = self.session
-            self.owner.release(self, reset)
+            self.owner.release(self, reset or self.backlog is not None or session.ends_by_closing)
             session.on_close()
 
     def detach(self) -> None:
@@ -256,7 +262,7 @@ class _Closing(Session):
         transport = self._transport
         if transport.backlog:
             if self._pace.charge(attended, transport.take_moved()):
-                transport.close(reset=True)
+                transport.close()
         else:
             self._silence += attended
             if self._pace.charge(attended) or self._silence >= _LINGER:

@@ -1,7 +1,9 @@
-"""What a lane owes the master when several things happen in one turn of its loop."""
+"""What a lane owes the master and its clients when several things happen at once."""
 
 import socket
 import struct
+
+import pytest
 
 from fuzz.rig import Rig
 from prefork.config import Settings
@@ -83,6 +85,25 @@ def test_a_handshake_that_outlasts_the_timeout_does_not_crash_its_lane(serve, ga
     until(lambda: is_gone(worker))
     assert server.stop() == 0
     assert "A serving thread has failed" not in server.log
+
+
+@pytest.mark.parametrize("app", ["sample:wsgi", "sample:asgi"])
+def test_a_body_that_is_cut_never_passes_for_whole_under_http_1_0(serve, app):
+    server = serve(app, "--graceful-timeout", "1s")
+    with server.connect() as client:
+        client.send(b"GET /stream?count=0&size=10&pause=0.01 HTTP/1.0\r\n\r\n").begin()
+        server.stop()
+        with pytest.raises(ConnectionResetError):
+            client.rest()
+
+
+def test_nor_does_one_whose_reader_is_evicted(serve):
+    server = serve("sample:wsgi", "--max-spill", "1M")
+    with server.connect() as client:
+        client.send(b"GET /stream?count=0&size=500000 HTTP/1.0\r\n\r\n")
+        server.wait_log("Dropping a client that reads too slowly")
+        with pytest.raises(ConnectionResetError):
+            client.rest()
 
 
 CLEANS_UP = """
