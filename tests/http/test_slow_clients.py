@@ -144,7 +144,8 @@ def test_requests_whose_clients_gave_up_waiting_never_reach_the_app(serve, tmp_p
 
 def test_an_idle_connection_lasts_as_long_as_keep_alive_says(serve):
     patient = serve("sample:wsgi", "--client-timeout", "100ms")
-    with patient.connect() as kept, serve("sample:wsgi", "--keep-alive", "1200ms").connect() as dropped:
+    impatient = serve("sample:wsgi", "--keep-alive", "1200ms")
+    with patient.connect() as kept, impatient.connect() as dropped:
         assert kept.ask().status == dropped.ask().status == 200
         assert dropped.rest() == b""
         assert kept.ask().status == 200
