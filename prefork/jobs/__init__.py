@@ -12,13 +12,15 @@ from prefork.jobs.errors import (
     StoreError,
     WaitTimeout,
 )
+from prefork.jobs.failures import Failures
 from prefork.jobs.job import Job
 from prefork.jobs.model import FINISHED, STATES, Event, State, Throughput, WorkerInfo
 from prefork.jobs.queue import Page, Queue
 from prefork.jobs.rules import Backoff
 from prefork.jobs.schedules import Schedule
-from prefork.jobs.selection import Failures, Selection, Waiting
+from prefork.jobs.selection import Selection
 from prefork.jobs.task import Task
+from prefork.jobs.waiting import Waiting
 
 __all__ = [
     "FINISHED",

@@ -3,11 +3,9 @@
 import contextvars
 import json
 import os
-import time
 import traceback
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, ExitStack
-from itertools import count
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +15,7 @@ from prefork.jobs.codec import clip, encode_result
 from prefork.jobs.context import RunningJob, running
 from prefork.jobs.definition import Definition
 from prefork.jobs.errors import Fail, InvalidJob, JobStopped, Retry
-from prefork.jobs.model import Demand, Lease, Outcome
+from prefork.jobs.model import Outcome
 
 if TYPE_CHECKING:
     from prefork.jobs.queue import Queue
@@ -26,7 +24,6 @@ RunCoroutine = Callable[[Coroutine[Any, Any, Any]], Any]
 
 MAX_ERROR = 2000
 MAX_TRACEBACK = 20_000
-INLINE_RETRIES = 100
 
 _decode = json.JSONDecoder().raw_decode
 
@@ -117,28 +114,3 @@ def _describe(error: BaseException) -> tuple[str, str]:
         del report.stack[-1]  # the signal handler
     summary = f"{type(error).__name__}: {report}".removesuffix(": ")
     return clip(summary, MAX_ERROR), clip("".join(report.format()), MAX_TRACEBACK)
-
-
-def run_inline(queue: "Queue") -> None:
-    """Run all that is queued, here and now, without waiting out any backoff."""
-    executor, retries = Executor(queue, _run_in_thread), count(1)
-    outcomes: list[Outcome] = []
-    while True:
-        demand = Demand(Lease("inline", "", 0), os.urandom(8).hex(), 1, (), {}, list(queue.definitions))
-        claims = queue.store.exchange(outcomes, demand).claims
-        if not claims:
-            return
-        job = RunningJob(queue, claims[0])
-        outcome = executor.execute(Attempt(claims[0], time.monotonic()), job)
-        job.end()
-        at_once = outcome.state == "delayed" and (not outcome.refund or next(retries) < INLINE_RETRIES)
-        outcomes = [outcome._replace(state="queued", delay=0.0) if at_once else outcome]
-
-
-def _run_in_thread(coroutine: Coroutine[Any, Any, Any]) -> Any:
-    """The caller's thread may have a loop running already."""
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()

@@ -37,13 +37,13 @@ class Journal:
         if os.fstat(fd).st_size < table:
             os.ftruncate(fd, table)
         lengths = memoryview(mmap.mmap(fd, table)).cast("Q")
-        self.pages = [Page(fd, table + n * _PAGE, lengths[n : n + 1]) for n in range(threads)]
+        self.pages = [JournalPage(fd, table + n * _PAGE, lengths[n : n + 1]) for n in range(threads)]
 
     def read(self) -> list[Progress]:
         return [page.read() for page in self.pages]
 
 
-class Page:
+class JournalPage:
     """One thread writes it. A line counts once the length includes it, so none is ever seen in part."""
 
     def __init__(self, fd: int, offset: int, length: memoryview) -> None:

@@ -226,7 +226,7 @@ class WorkerInfo(NamedTuple):
     tasks: Sequence[str] | None = ()  # None for a worker that an upgrade of the store has shut out
 
 
-class Timer(NamedTuple):
+class ScheduleRow(NamedTuple):
     """A periodic task's row. `plan` is JSON that the store only compares, and replaces."""
 
     task: str

@@ -17,9 +17,10 @@ from prefork.jobs.codec import clip
 from prefork.jobs.context import running
 from prefork.jobs.definition import Definition, TaskOptions
 from prefork.jobs.errors import InvalidJob, StoreError
-from prefork.jobs.execute import run_inline
+from prefork.jobs.failures import Failures, group_failures
 from prefork.jobs.hooks import Hooks
 from prefork.jobs.identity import Outline
+from prefork.jobs.inline import run_inline
 from prefork.jobs.job import Job
 from prefork.jobs.model import (
     EVERY_TASK,
@@ -38,10 +39,11 @@ from prefork.jobs.model import (
 from prefork.jobs.rules import CRASH_ATTEMPTS, Seconds, at_least_one, seconds
 from prefork.jobs.schedules import Schedule
 from prefork.jobs.search import Search
-from prefork.jobs.selection import Failures, Selection, Waiting, applies_to, batches, explain, group_failures
+from prefork.jobs.selection import Selection, applies_to, batches
 from prefork.jobs.stores import INLINE_URL, given_url, open_store, resolve_url, without_password
 from prefork.jobs.stores.base import BUCKET, CHUNK, HISTORY, LISTENING, Store
 from prefork.jobs.task import MAX_NAME, Options, Task
+from prefork.jobs.waiting import Waiting, explain
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -95,9 +97,8 @@ class Queue:
         self.tasks: dict[str, Task[..., Any]] = {}
         self.definitions: dict[str, Definition] = {}
         self.hooks = Hooks()
-        self._outlines: dict[
-            tuple[str, str], tuple[Outline, float]
-        ] = {}  # by URL and task, with when it was in the store
+        # By URL and task, each with when it was in the store.
+        self._outlines: dict[tuple[str, str], tuple[Outline, float]] = {}
 
     def __repr__(self) -> str:
         return f"<Queue {self.location}>"

@@ -9,7 +9,6 @@ import asyncio
 import contextvars
 import hashlib
 import inspect
-import logging
 import os
 import socket
 import time
@@ -23,13 +22,12 @@ from prefork.jobs.attempt import Attempt
 from prefork.jobs.context import RunningJob
 from prefork.jobs.errors import StoreError, StoreUnfit
 from prefork.jobs.execute import Executor
-from prefork.jobs.journal import Journal, Page, account_for
+from prefork.jobs.journal import Journal, JournalPage, account_for
 from prefork.jobs.model import Batch, Claim, Demand, Lease, Limit, Outcome
+from prefork.jobs.outage import Outage
 from prefork.jobs.queue import Queue
 from prefork.jobs.stores.base import POLL
 from prefork.process.reactor import Reactor
-
-logger = logging.getLogger("prefork.jobs")
 
 QUICK = 0.001
 BATCH_TIME = 0.004
@@ -44,7 +42,7 @@ class Observer(Protocol):
         """The job was cut short, so it may have left processes behind."""
 
 
-class Pace:
+class BatchSizer:
     """How long tasks take here, and so how many jobs to claim at once."""
 
     def __init__(self) -> None:
@@ -59,25 +57,6 @@ class Pace:
 
     def quick(self, limits: dict[str, Limit]) -> list[str]:
         return [task for task, mean in self._means.items() if mean < QUICK and task not in limits]
-
-
-class Outage:
-    """Logs a store's failure and its recovery once each, however often it is tried in between."""
-
-    def __init__(self) -> None:
-        self.failures = 0
-
-    def failed(self, error: StoreError) -> float:
-        """Returns how long to wait before the next try."""
-        if not self.failures:
-            logger.warning("%s Trying again until it is back.", error)
-        self.failures += 1
-        return min(0.05 * self.failures, 0.5)
-
-    def over(self) -> None:
-        if self.failures:
-            logger.info("The job store is back.")
-            self.failures = 0
 
 
 class Runner:
@@ -105,9 +84,9 @@ class Runner:
         self._reactor = reactor
         self._executor = Executor(queue, self._run_coroutine)
         self._loop = asyncio.Runner()
-        self._pace = Pace()
+        self._sizer = BatchSizer()
         self._outage = Outage()
-        self._attempts: dict[Page, Attempt] = {}  # those that are running
+        self._attempts: dict[JournalPage, Attempt] = {}  # those that are running
         self._introduced = False
         self._reconcile_at = time.monotonic() + self.lease.seconds
 
@@ -129,8 +108,8 @@ class Runner:
             if until():
                 break
             try:
-                pace = self._pace
-                batch = self._exchange(outcomes, pace.most, pace.quick(self._limits))
+                sizer = self._sizer
+                batch = self._exchange(outcomes, sizer.most, sizer.quick(self._limits))
                 outcomes = self._work(batch.claims) if batch.claims else []
                 if not batch.claims:
                     self._store.wait(
@@ -179,12 +158,12 @@ class Runner:
                 break
             outcome, ended = self._perform(page, claim, began)
             outcomes.append(outcome)
-            self._pace.record(claim.task, ended - began)
+            self._sizer.record(claim.task, ended - began)
             began = ended
-        self._pace.resize(len(outcomes), began - start)
+        self._sizer.resize(len(outcomes), began - start)
         return outcomes if len(outcomes) == len(claims) else account_for(claims, outcomes)
 
-    def _perform(self, page: Page, claim: Claim, began: float) -> tuple[Outcome, float]:
+    def _perform(self, page: JournalPage, claim: Claim, began: float) -> tuple[Outcome, float]:
         """Also returns when it ended."""
         job = RunningJob(self._queue, claim)
         attempt = self._attempts[page] = Attempt(claim, began)

@@ -7,12 +7,13 @@ any number that were missed make one run.
 """
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from prefork.jobs.errors import InvalidJob
-from prefork.jobs.model import Entry, Order, Timer, serial_of
+from prefork.jobs.model import Entry, Order, ScheduleRow, serial_of
 from prefork.jobs.rules import Seconds, seconds
 from prefork.jobs.stores.base import Store
 
@@ -84,7 +85,7 @@ class Schedule(NamedTuple):
     last_job: str | None
 
     @classmethod
-    def of(cls, timer: Timer) -> "Schedule":
+    def of(cls, timer: ScheduleRow) -> "Schedule":
         plan, last = json.loads(timer.plan), timer.last_job
         last_at = serial_of(last) / 1e6 if last else None
         return cls(timer.task, plan["cron"], plan["every"], plan["timezone"], plan["next_at"], last_at, last)
@@ -123,4 +124,4 @@ def fire(store: Store, periodic: Mapping[str, Periodic]) -> float:
             ticks.append(schedule.timing.after(now))
         else:
             ticks.append(schedule.next_at)
-    return min(ticks) - now
+    return min(ticks, default=math.inf) - now

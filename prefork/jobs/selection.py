@@ -1,19 +1,14 @@
-"""Many jobs at once, for an operator: choosing them, changing them in batches, and explaining them."""
+"""Many jobs at once, for an operator: choosing them, and changing them in batches."""
 
 import math
-import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from prefork.jobs.errors import InvalidJob
-from prefork.jobs.identity import Outline
-from prefork.jobs.job import Job, parse_version
+from prefork.jobs.job import parse_version
 from prefork.jobs.model import (
     APPLIES_TO,
-    EVERY_TASK,
     SECRET_DIGITS,
     SERIAL_DIGITS,
     Action,
@@ -28,8 +23,6 @@ if TYPE_CHECKING:
     from prefork.jobs.queue import Queue
 
 BATCH = 1000
-NAMED = 20
-"""How many of the jobs that one waits for are named."""
 
 
 class Tally(NamedTuple):
@@ -112,77 +105,3 @@ def batches(jobs: Iterable[str] | Mapping[str, str]) -> Iterator[list[Seen]]:
     )
     while batch := list(islice(seen, CHUNK)):
         yield batch
-
-
-class Waiting(NamedTuple):
-    """Why a job has not begun. `text` completes "It is waiting for …", and `jobs` names some of those."""
-
-    reason: Literal["jobs", "time", "pause", "worker", "limit", "turn"]
-    text: str
-    jobs: tuple[str, ...] = ()
-
-
-def explain(queue: "Queue", jobs: Iterable[Job[Any]]) -> dict[str, Waiting]:
-    store = queue.store
-    paused, staffed = cache(queue.paused), cache(queue.live_tasks)
-
-    @cache
-    def in_line(task: str, key: str | None) -> Waiting:
-        if {task, EVERY_TASK} & set(paused()):
-            return Waiting("pause", f"{'the queue' if EVERY_TASK in paused() else 'its task'} to be resumed")
-        if task not in staffed():
-            return Waiting("worker", f"a worker that has the task {task}")
-        outline = Outline.decode(store.description(task))
-        if outline.limit and (
-            seconds := store.held_back(task, key or "" if outline.key else "", outline.limit)
-        ):
-            limit = f"{outline.concurrency} at once" if seconds == math.inf else outline.rate
-            return Waiting(
-                "limit", f"its limit of {limit}" + (f" for {outline.key} {key}" if outline.key else "")
-            )
-        return Waiting("turn", "its turn")
-
-    found = {}
-    for job in jobs:
-        if job.state == "queued":
-            found[job.id] = in_line(job.task, job.record.key)
-        elif job.state == "delayed" and job.run_at is None:
-            count, ids = store.unmet(job.id, NAMED)
-            found[job.id] = Waiting(
-                "jobs", f"{count:,} of the {job.record.awaits:,} jobs before it", tuple(ids)
-            )
-        elif job.state == "delayed":
-            found[job.id] = Waiting("time", "its next attempt" if job.attempts else "its time")
-    return found
-
-
-class Failures(NamedTuple):
-    """Failed jobs of one task whose errors differ only in numbers, ids, addresses and quoted text.
-
-    `error` is the newest one's, and `search` is the start that they all have in common. `kind` names
-    the group, and stays the same as jobs come and go.
-    """
-
-    task: str
-    error: str
-    jobs: int
-    newest: str
-    last_at: float
-    search: str
-    kind: str
-
-
-_PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|\S+@\S+|[\w-]*\d[\w-]*""")
-
-
-def group_failures(jobs: Iterable[Job[Any]]) -> list[Failures]:
-    """The largest group comes first."""
-    groups: dict[str, Failures] = {}
-    for job in jobs:
-        error, ended = (job.error or "")[:300], job.finished_at or 0.0
-        kind, _, rest = error.partition(": ") if re.match(r"\w+: ", error) else ("", "", error)
-        name = "\n".join((job.task, kind, _PARTICULARS.sub("", rest)))
-        old = groups.get(name) or Failures(job.task, error, 0, job.id, ended, error, name)
-        common = os.path.commonprefix([old.search, error])  # noqa: RUF071 - these are not paths
-        groups[name] = old._replace(jobs=old.jobs + 1, last_at=max(old.last_at, ended), search=common)
-    return sorted(groups.values(), key=lambda group: -group.jobs)

@@ -7,6 +7,7 @@ used again only once its outcome is stored.
 
 import asyncio
 import ctypes  # noqa: F401 - or `raise_in` would import it in a signal handler, while the job runs on
+import logging
 import os
 import threading
 import time
@@ -17,10 +18,12 @@ from types import FrameType
 from typing import Any
 
 from prefork.jobs.errors import StoreError
-from prefork.jobs.journal import Page
+from prefork.jobs.journal import JournalPage
 from prefork.jobs.model import Claim, Outcome
-from prefork.jobs.runner import Runner, logger
+from prefork.jobs.runner import Runner
 from prefork.jobs.stores.base import POLL
+
+logger = logging.getLogger("prefork.jobs")
 
 RELUCTANT = 0.25
 """A job that runs on for this long after it was told to stop may cost the worker its life, so no more are taken."""
@@ -36,9 +39,9 @@ class ThreadedRunner(Runner):
         self._loop_thread.start()
         asyncio.set_event_loop(None)
         self._free = list(self._journal.pages)
-        self._held: dict[Page, Claim] = {}
-        self._ended: dict[Page, Outcome] = {}
-        self._todo: SimpleQueue[tuple[Page, Claim] | None] = SimpleQueue()
+        self._held: dict[JournalPage, Claim] = {}
+        self._ended: dict[JournalPage, Outcome] = {}
+        self._todo: SimpleQueue[tuple[JournalPage, Claim] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._listening = threading.Event()
 

@@ -10,9 +10,10 @@ from prefork.jobs import hosts, rules, schedules
 from prefork.jobs.errors import StoreError
 from prefork.jobs.journal import Progress, account_for
 from prefork.jobs.model import Lease, Outcome, State, WorkerInfo, totals
-from prefork.jobs.runner import BATCH_DEADLINE, Outage
+from prefork.jobs.outage import Outage
+from prefork.jobs.runner import BATCH_DEADLINE
 from prefork.jobs.stores.base import Store
-from prefork.jobs.wards import Death, Terms, Ward
+from prefork.jobs.watched import Death, Terms, WatchedWorker
 
 logger = logging.getLogger("prefork.jobs")
 
@@ -23,7 +24,7 @@ UNSTAFFED = 2.0
 """Seconds for which jobs must have lacked a worker before that is logged: a reload brings one sooner."""
 
 
-class Master(Protocol):
+class MasterChannel(Protocol):
     """The keeper's words to the master. They may come from any thread."""
 
     def kill(self, worker: int, overran: list[str]) -> None: ...
@@ -35,15 +36,15 @@ class Master(Protocol):
 
 
 class Upkeep:
-    """There are two for a while after a reload that changed the queue's URL. Only `wards` is shared between threads."""
+    """A reload that changes the queue's URL makes a second. Only `watched` is shared between threads."""
 
-    def __init__(self, store: Store, master: Master) -> None:
-        self.wards: dict[int, Ward] = {}
+    def __init__(self, store: Store, master: MasterChannel) -> None:
+        self.watched: dict[int, WatchedWorker] = {}
         self._store = store
         self._master = master
         self._outage, self._ticks_outage = Outage(), Outage()
         self._retry_at = self._renew_at = self._tidy_at = self._fire_at = self._trust_leases_at = 0.0
-        self._renewed: list[Ward] = []
+        self._renewed: list[WatchedWorker] = []
         self._renewed_at: float | None = None  # when the last renewal that succeeded was begun
         self._lease = math.inf
         self._declared: Terms | None = None
@@ -51,62 +52,62 @@ class Upkeep:
 
     def attend(self) -> float:
         """Do what is due, and return the seconds until more is."""
-        wards = list(self.wards.values())
-        if not wards or time.monotonic() < self._retry_at:
-            return TICK if wards else math.inf
-        self._lease = min(ward.terms.lease for ward in wards)
-        living = [ward for ward in wards if not ward.death]
+        watched = list(self.watched.values())
+        if not watched or time.monotonic() < self._retry_at:
+            return TICK if watched else math.inf
+        self._lease = min(worker.terms.lease for worker in watched)
+        living = [worker for worker in watched if not worker.death]
         try:
-            self._renew(wards)
-            for ward in wards:
-                if ward.death:
-                    self._bury(ward, ward.death)
-                elif not ward.condemned:
-                    self._inspect(ward)
+            self._renew(watched)
+            for worker in watched:
+                if worker.death:
+                    self._bury(worker, worker.death)
+                elif not worker.condemned:
+                    self._inspect(worker)
             if time.monotonic() >= self._tidy_at:
-                self._tidy(max(living or wards, key=lambda ward: ward.id).terms)
+                self._tidy(max(living or watched, key=lambda worker: worker.id).terms)
             self._outage.over()
         except StoreError as error:
             self._retry_at = time.monotonic() + self._outage.failed(error)
             return TICK
         due = min(self._renew_at, self._tidy_at)
         if living:
-            self._keep_schedules(max(living, key=lambda ward: ward.id).terms)
+            self._keep_schedules(max(living, key=lambda worker: worker.id).terms)
             due = min(due, self._fire_at)
         return max(0.005, due - time.monotonic())
 
-    def _renew(self, wards: list[Ward]) -> None:
+    def _renew(self, watched: list[WatchedWorker]) -> None:
         began = time.monotonic()
-        if began < self._renew_at and wards == self._renewed and not self._outage.failures:
+        if began < self._renew_at and watched == self._renewed and not self._outage.failures:
             return
         self._store.renew(
-            [Lease(w.terms.worker, w.terms.origin, w.terms.lease, w.terms.tasks) for w in wards]
+            [Lease(w.terms.worker, w.terms.origin, w.terms.lease, w.terms.tasks) for w in watched]
         )
         self._renewed_at = self._renewed_at or began
         if self._outage.failures or self._lapsed():
             # The store was out of reach, perhaps for everyone. Give the others time to renew too.
             self._trust_leases_at = time.monotonic() + self._lease / 2
-        self._renewed, self._renewed_at, self._renew_at = wards, began, began + self._lease / 4
+        self._renewed, self._renewed_at, self._renew_at = watched, began, began + self._lease / 4
 
     def _lapsed(self) -> bool:
         return time.monotonic() - (self._renewed_at or 0) > 0.6 * self._lease + TICK
 
-    def _inspect(self, ward: Ward) -> None:
+    def _inspect(self, worker: WatchedWorker) -> None:
         now = time.monotonic()
-        slow = [each for each in ward.journal.read() if each.running and now - each.since >= STALLED]
+        slow = [each for each in worker.journal.read() if each.running and now - each.since >= STALLED]
         if not slow:
             return
-        if len(slow[0].claims) > 1 and ward.relieved != slow[0].running:
+        if len(slow[0].claims) > 1 and worker.relieved != slow[0].running:
             self._relieve(slow[0])
-            ward.relieved = slow[0].running
+            worker.relieved = slow[0].running
         lost = self._store.lost([each.running for each in slow if each.running])
         # Read the journal again: a job that has just ended is not held either.
-        running = [each.running for each in ward.journal.read()] if lost else []
+        running = [each.running for each in worker.journal.read()] if lost else []
         lost = [claim for claim in lost if claim in running]
         for claim in lost:
-            if claim.run not in ward.cancelled:
+            if claim.run not in worker.cancelled:
                 logger.info("Job %s (%s) was cancelled or taken over. Stopping it.", claim.id, claim.task)
-        ward.cancelled = {claim.run: ward.cancelled.get(claim.run, now) for claim in lost}
+        worker.cancelled = {claim.run: worker.cancelled.get(claim.run, now) for claim in lost}
 
     def _relieve(self, progress: Progress) -> None:
         """Publish what a stalled batch has finished, and give back what it has not begun.
@@ -117,14 +118,14 @@ class Upkeep:
         others = [claim for claim in progress.claims if claim != progress.running]
         self._store.exchange(account_for(others, progress.outcomes))
 
-    def _bury(self, ward: Ward, death: Death) -> None:
-        pages, held = ward.journal.read(), self._store.held(ward.terms.worker)
+    def _bury(self, worker: WatchedWorker, death: Death) -> None:
+        pages, held = worker.journal.read(), self._store.held(worker.terms.worker)
         last = {page.running: death.outcome(page.running) for page in pages if page.running}
         self._store.exchange(
             account_for(held, [*(each for page in pages for each in page.outcomes), *last.values()])
         )
-        self._store.leave(ward.terms.worker)
-        del self.wards[ward.id]
+        self._store.leave(worker.terms.worker)
+        del self.watched[worker.id]
         runs = {claim.run for claim in held}
         charged = {
             claim: outcome for claim, outcome in last.items() if claim.run in runs and not outcome.refund
@@ -132,7 +133,7 @@ class Upkeep:
         for claim, outcome in charged.items():
             if outcome.state == "failed":
                 logger.error("Job %s (%s) has failed. %s", claim.id, claim.task, outcome.error)
-        self._master.buried(ward.id, [claim.task for claim in charged])
+        self._master.buried(worker.id, [claim.task for claim in charged])
 
     def _tidy(self, terms: Terms) -> None:
         now, workers = time.monotonic(), self._store.workers()

@@ -97,7 +97,7 @@ class Liaison:
     def __init__(self, view: View) -> None:
         self._view = view
         self._supervisor = supervisor = view.supervisor
-        self._wards: dict[int, _Handover] = {}
+        self._handovers: dict[int, _Handover] = {}
         self._keepers: set[Child] = set()
         self._announced: set[str] = set()  # pools
         self._name = f"{os.urandom(4).hex()}/{os.getpid()}"  # A pid alone repeats when a container restarts.
@@ -111,7 +111,7 @@ class Liaison:
         )
         supervisor.on("op:job-buried", self._on_buried)
         supervisor.on("op:job-counts", lambda _keeper, message: view.job_counts.update(message["counts"]))
-        supervisor.on("stopped", lambda: close_all(ward.journal for ward in self._wards.values()))
+        supervisor.on("stopped", lambda: close_all(handover.journal for handover in self._handovers.values()))
 
     def _on_fork(self, child: Child) -> None:
         if child.record.pool.entry != _ENTRY:
@@ -130,7 +130,7 @@ class Liaison:
         )
 
     def _on_terms(self, child: Child, message: Message) -> None:
-        self._wards[child.id] = _Handover(message["terms"], message["fds"][0])
+        self._handovers[child.id] = _Handover(message["terms"], message["fds"][0])
         self._view.tasks.boards[child.id] = TaskBoard(message["fds"][1], message["tasks"])
         os.close(message["fds"][1])
         for keeper in self._keepers:
@@ -147,30 +147,30 @@ class Liaison:
     def _on_ready(self, child: Child) -> None:
         if child.record.slot.pool == "keeper":
             self._keepers.add(child)
-            for worker in self._wards:
+            for worker in self._handovers:
                 self._introduce(child, worker)
 
     def _introduce(self, keeper: Child, worker: int) -> None:
-        ward = self._wards[worker]
-        keeper.send({"op": "watch", "worker": worker, "terms": ward.terms}, [os.dup(ward.journal)])
-        if ward.death:
-            keeper.send({"op": "died", "worker": worker, "death": ward.death})
+        handover = self._handovers[worker]
+        keeper.send({"op": "watch", "worker": worker, "terms": handover.terms}, [os.dup(handover.journal)])
+        if handover.death:
+            keeper.send({"op": "died", "worker": worker, "death": handover.death})
 
     def _on_kill(self, _keeper: Child, message: Message) -> None:
         if child := self._supervisor.children.get(message["worker"]):
-            ward = self._wards[child.id]
-            ward.overran = ward.overran or message["overran"]
-            cause = "timeout" if ward.overran else "cancel"
+            handover = self._handovers[child.id]
+            handover.overran = handover.overran or message["overran"]
+            cause = "timeout" if handover.overran else "cancel"
             self._supervisor.policy.evict(child.record, monotonic(), cause, kill=True)
 
     def _on_exit(self, child: Child, how: ExitStatus) -> None:
         self._keepers.discard(child)
-        if ward := self._wards.get(child.id):
-            ward.death = str(how), child.record.phase is Phase.DYING, ward.overran
+        if handover := self._handovers.get(child.id):
+            handover.death = str(how), child.record.phase is Phase.DYING, handover.overran
             for keeper in self._keepers:
-                keeper.send({"op": "died", "worker": child.id, "death": ward.death})
+                keeper.send({"op": "died", "worker": child.id, "death": handover.death})
 
     def _on_buried(self, _keeper: Child, message: Message) -> None:
         self._view.tasks.retire(message["worker"], message["charged"])
-        if ward := self._wards.pop(message["worker"], None):
-            os.close(ward.journal)
+        if handover := self._handovers.pop(message["worker"], None):
+            os.close(handover.journal)

@@ -17,7 +17,7 @@ from prefork.jobs.journal import Journal
 from prefork.jobs.model import Claim, Outcome
 from prefork.jobs.runner import Runner
 from prefork.jobs.threads import ThreadedRunner
-from prefork.jobs.wards import ALARM, Terms
+from prefork.jobs.watched import ALARM, Terms
 from prefork.process import system
 from prefork.process.reactor import Reactor
 from prefork.process.task_board import TaskBoard

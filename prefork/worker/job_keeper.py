@@ -10,7 +10,7 @@ from prefork import log
 from prefork.jobs.journal import Journal
 from prefork.jobs.keeper import Keeper
 from prefork.jobs.model import State
-from prefork.jobs.wards import Death, Terms
+from prefork.jobs.watched import Death, Terms
 from prefork.process.channel import Message
 from prefork.process.reactor import Reactor
 from prefork.process.scoreboard import FINAL

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from prefork.jobs import Queue, StoreError, rules
 from prefork.jobs.journal import Journal
 from prefork.jobs.keeper import Keeper
-from prefork.jobs.runner import Pace, Runner
-from prefork.jobs.wards import Death, Terms
+from prefork.jobs.runner import BatchSizer, Runner
+from prefork.jobs.watched import Death, Terms
 from prefork.process.reactor import Reactor
 from prefork.process.system import anonymous_file
 from tests.jobs.support import Hand
@@ -36,9 +36,9 @@ def working(queue, journal=None):
     """A runner on a thread, which takes every task for quick however loaded this machine is."""
     reactor, stopped = Reactor(), threading.Event()
     runner = Runner(queue, list(queue.tasks), "", journal or new_journal(), Unobserved(), reactor)
-    runner._pace.quick = lambda limits: list(queue.tasks)
-    runner._pace.resize = lambda jobs, seconds: None
-    runner._pace.most = 16
+    runner._sizer.quick = lambda limits: list(queue.tasks)
+    runner._sizer.resize = lambda jobs, seconds: None
+    runner._sizer.most = 16
     thread = threading.Thread(target=runner.run, args=[stopped.is_set], daemon=True)
     thread.start()
     try:
@@ -67,16 +67,16 @@ def keeper_of(queue, name, journal):
 
 
 def test_only_tasks_measured_as_quick_are_batched_and_one_slow_run_ends_that():
-    pace = Pace()
+    sizer = BatchSizer()
     for task, seconds in (("quick", 1e-5), ("slow", 0.01), ("limited", 1e-5)):
-        pace.record(task, seconds)
-    assert pace.quick({"limited": 1}) == ["quick"]
-    pace.record("quick", 1)
-    assert pace.quick({"limited": 1}) == []
+        sizer.record(task, seconds)
+    assert sizer.quick({"limited": 1}) == ["quick"]
+    sizer.record("quick", 1)
+    assert sizer.quick({"limited": 1}) == []
     sizes = []
     for jobs, seconds in ((1, 1e-5), (2, 1e-5), (4, 1e-5), (8, 0.0079), (4, 1)):
-        pace.resize(jobs, seconds)
-        sizes.append(pace.most)
+        sizer.resize(jobs, seconds)
+        sizes.append(sizer.most)
     assert sizes == [2, 4, 8, 4, 1]
 
 

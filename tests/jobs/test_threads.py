@@ -9,7 +9,7 @@ from prefork.jobs import JobFailed
 from prefork.jobs.journal import Journal, Progress
 from prefork.jobs.model import Claim
 from prefork.jobs.rules import AttemptPolicy
-from prefork.jobs.wards import GRACE, PATIENCE, Terms, Ward
+from prefork.jobs.watched import GRACE, PATIENCE, Terms, WatchedWorker
 from prefork.process.system import anonymous_file
 from tests.jobs.support import on_sqlite
 from tests.support import GUARD, is_gone, until
@@ -73,11 +73,11 @@ def test_a_worker_is_killed_later_while_other_jobs_are_running_in_it():
         Claim(name, "t", "a", 1, AttemptPolicy(timeout=limit).encode())
         for name, limit in (("x", 1), ("y", None))
     )
-    ward = Ward(1, Terms("", "", "", 1, 1, 1, threads=2), Journal(anonymous_file("journal")))
-    ward.seen = [Progress([claim], [], claim, 100) for claim in (late, healthy)]
-    assert [ward.judge(101 + after)[:2] for after in (-0.1, GRACE, PATIENCE)] == [(0, 0), (1, 0), (1, 1)]
-    del ward.seen[1]
-    assert ward.judge(101 + GRACE) == (True, True, [late])
+    worker = WatchedWorker(1, Terms("", "", "", 1, 1, 1, threads=2), Journal(anonymous_file("journal")))
+    worker.seen = [Progress([claim], [], claim, 100) for claim in (late, healthy)]
+    assert [worker.judge(101 + after)[:2] for after in (-0.1, GRACE, PATIENCE)] == [(0, 0), (1, 0), (1, 1)]
+    del worker.seen[1]
+    assert worker.judge(101 + GRACE) == (True, True, [late])
 
 
 def test_a_stop_lets_all_finish_and_a_crash_reruns_only_the_unfinished(queue, work, runs):

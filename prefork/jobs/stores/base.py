@@ -22,10 +22,10 @@ from prefork.jobs.model import (
     Order,
     Outcome,
     Record,
+    ScheduleRow,
     Seen,
     State,
     Throughput,
-    Timer,
     WorkerInfo,
 )
 
@@ -122,7 +122,7 @@ class Store(Protocol):
 
     def description(self, task: str) -> str | None: ...
 
-    def timers(self) -> tuple[float, list[Timer]]:
+    def timers(self) -> tuple[float, list[ScheduleRow]]:
         """The time now, and the periodic tasks."""
 
     def set_timer(

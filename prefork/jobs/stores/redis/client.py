@@ -50,7 +50,7 @@ class ScriptUnknown(StoreError):
     """The server has not seen the script since it started, and so did not run it."""
 
 
-class Client:
+class RedisClient:
     def __init__(self, url: str, location: str) -> None:
         self._location = location
         try:
@@ -227,7 +227,7 @@ def _warn_once(message: str) -> None:
     logger.warning("%s", message)
 
 
-_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+_clients: weakref.WeakSet[RedisClient] = weakref.WeakSet()
 
 
 def _close_all() -> None:

@@ -25,17 +25,17 @@ from prefork.jobs.model import (
     Outcome,
     Placement,
     Record,
+    ScheduleRow,
     Seen,
     State,
     Throughput,
-    Timer,
     WorkerInfo,
     new_records,
     new_secrets,
     serial_of,
 )
 from prefork.jobs.stores.base import CHUNK, POLL
-from prefork.jobs.stores.redis.client import Client, HasAnswered
+from prefork.jobs.stores.redis.client import HasAnswered, RedisClient
 from prefork.jobs.stores.redis.scripts import ADD, REST
 
 _NUMBERS = dict.fromkeys(("priority", "attempts", "awaits"), int) | dict.fromkeys(
@@ -47,7 +47,7 @@ _GLANCE = 0.125
 
 class RedisStore:
     def __init__(self, url: str, location: str) -> None:
-        self._client = Client(url, location)
+        self._client = RedisClient(url, location)
         self._prefix = self._client.prefix
         self._crew = ""
 
@@ -156,9 +156,9 @@ class RedisStore:
         text: str | None = self._client.call("HGET", self._prefix + "descriptions", task)
         return text
 
-    def timers(self) -> tuple[float, list[Timer]]:
+    def timers(self) -> tuple[float, list[ScheduleRow]]:
         now, rows = self._run("timers")
-        return float(now), [Timer(*row) for row in rows]
+        return float(now), [ScheduleRow(*row) for row in rows]
 
     def set_timer(
         self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None

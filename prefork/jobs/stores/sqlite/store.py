@@ -30,10 +30,10 @@ from prefork.jobs.model import (
     Outcome,
     Placement,
     Record,
+    ScheduleRow,
     Seen,
     State,
     Throughput,
-    Timer,
     WorkerInfo,
     new_records,
     new_secrets,
@@ -41,7 +41,8 @@ from prefork.jobs.model import (
 )
 from prefork.jobs.stores.base import CHUNK, CREW_KEPT, EVENTS_KEPT, HISTORY, LISTENING, POLL
 from prefork.jobs.stores.sqlite import joins, limits, work
-from prefork.jobs.stores.sqlite.file import Bell, Gate
+from prefork.jobs.stores.sqlite.bell import Bell
+from prefork.jobs.stores.sqlite.file import Transactions
 
 SCAN = 20_000
 """Jobs that one step of a search looks at."""
@@ -64,8 +65,8 @@ class SqliteStore:
 
     def __init__(self, path: str | None) -> None:
         self._path = path
-        self._write = Gate(path, "BEGIN IMMEDIATE")
-        self._read = Gate(path, "BEGIN") if path else self._write
+        self._write = Transactions(path, "BEGIN IMMEDIATE")
+        self._read = Transactions(path, "BEGIN") if path else self._write
         self._bells: dict[int, Bell] = {}
         self._own_bell = 0
 
@@ -199,9 +200,9 @@ class SqliteStore:
         rows = self._rows("SELECT text FROM descriptions WHERE task = ?", task)
         return rows[0][0] if rows else None
 
-    def timers(self) -> tuple[float, list[Timer]]:
+    def timers(self) -> tuple[float, list[ScheduleRow]]:
         rows = self._rows("SELECT task, plan, last_job FROM timers")
-        return time.time(), [Timer(*row) for row in rows]
+        return time.time(), [ScheduleRow(*row) for row in rows]
 
     def set_timer(
         self, task: str, old: str | None, new: str | None, job: tuple[Order, Entry] | None = None

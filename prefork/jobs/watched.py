@@ -69,7 +69,9 @@ class Verdict(NamedTuple):
 
 
 @dataclass(eq=False)
-class Ward:
+class WatchedWorker:
+    """`seen` is its journal as last read. It is kept until its jobs are settled, which is after its death."""
+
     id: int
     terms: Terms
     journal: Journal
