@@ -88,7 +88,9 @@ def check(data: bytes) -> None:
         for piece in data.split(CUT):
             client.say(piece)
             _rig.run(client)
-            assert transport.session is not session or session.requests.keys() == session.streams.open.keys()
+            assert transport.session is not session or session.requests.keys() == {
+                each.id for each in session.streams.open.values() if each.sending
+            }
     finally:
         client.close()
         _rig.run(client)

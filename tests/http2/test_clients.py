@@ -46,6 +46,15 @@ def test_curl(server, large):
     assert run(*curl, f"{server.url}/files/large") == CONTENT
 
 
+@pytest.mark.parametrize(("limit", "path", "status"), [("1M", "/echo", b"413"), ("1G", "/page", b"200")])
+def test_curl_gets_an_answer_that_comes_before_the_end_of_its_upload(
+    serve, secure, large, limit, path, status
+):
+    server = secure(serve, "flowing:app", "--max-body", limit)
+    curl = ("curl", "-sS", "--noproxy", "*", "--cacert", server.authority, "-w", "%{http_code}")
+    assert run(*curl, "--data-binary", f"@{large}", server.url + path).endswith(status)
+
+
 def test_curl_with_prior_knowledge_through_the_proxy(serve, launch):
     backend = serve("sample:wsgi")
     proxy = launch("proxy", "--h2c", "--bind", "127.0.0.1:0", "--route", f"/=127.0.0.1:{backend.port}")
@@ -119,6 +128,11 @@ def test_chromium_may_ask_for_much_and_change_its_mind(page):
         return Promise.all(replies.map(async each => (await each.text()).length));
     }"""
     assert page.evaluate(script) == [*range(400)]
+
+
+def test_chromium_gets_an_answer_that_comes_before_the_end_of_its_upload(page):
+    script = """async () => (await fetch("/page", {method: "POST", body: new Blob([new Uint8Array(9e6)])})).text()"""
+    assert "flowing" in page.evaluate(script)
 
 
 def test_chromium_opens_a_websocket_on_the_same_connection(page):

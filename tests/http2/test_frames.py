@@ -196,6 +196,14 @@ def test_the_stream_past_the_limit_is_refused_and_its_fields_still_count():
     assert news[259].head.get(b"remembered") == b"yes"
 
 
+def test_the_heads_of_all_open_streams_have_one_bound():
+    connection, large = connected(), fields("/", "GET", ("a", "x" * 60000))
+    connection.receive(
+        b"".join(headers(n, large) for n in range(1, 73, 2)) + reset(1) + headers(73, large), 0
+    )
+    assert (resets(connection), len(connection.streams.open)) == ([(71, h2.REFUSED_STREAM)], 35)
+
+
 FLOODS = {
     "resets": lambda n: headers(n) + reset(n),
     "provoked resets": lambda n: headers(n) + window_update(n, 0),
@@ -227,6 +235,15 @@ def test_a_connection_that_does_real_work_may_reset_and_chatter_in_proportion():
         news = connection.receive(headers(n) + headers(n + 2) + reset(n + 2) + window_update(0, 1) * 2, 0)
         connection.streams.send_head(news[n], b"\x88", last=True)
     assert not connection.streams.open
+
+
+def test_a_client_may_acknowledge_each_frame_long_after_it_was_sent():
+    connection = connected()
+    stream = connection.receive(headers(1), 0)[1]
+    for _ in range(5000):
+        connection.streams.send_data(stream, b"event", last=False)
+    connection.receive((window_update(1, 5) + window_update(0, 5)) * 5000, 0)
+    assert stream.window == connection.streams.window == 65535
 
 
 def test_the_windows_of_uploads_grow_within_a_bound_for_the_connection():

@@ -55,6 +55,7 @@ def test_one_port_speaks_both_versions(server, client):
 def test_the_app_sees_the_version_and_no_scheme_of_the_clients_choosing(serve):
     with connect(serve("mirror:asgi", "--h2c", "--trusted-proxy", "none")) as client:
         claims = [("cookie", "a=1"), ("cookie", "b=2"), ("x-forwarded-for", "10.0.0.1")]
+        claims += [("prefork-client", "0 10.0.0.2 1 a 443 772 1 -")] * 2  # how the front tells the worker
         seen = json.loads(client.ask("/a?b", "GET", *claims).text)
     assert (seen["http_version"], seen["scheme"], seen["client"]) == ("2", "http", "127.0.0.1")
     assert [each for each in seen["headers"] if each[0] != "x-forwarded-for"] == [
@@ -90,8 +91,10 @@ def test_a_client_that_expects_100_gets_it(client):
     assert (client.wait(stream).statuses, client.replies[stream].body) == ([100, 200], b"go")
 
 
-def test_an_answer_before_the_body_asks_for_no_more_of_it(client):
+def test_after_an_early_answer_the_body_is_dropped_until_the_client_pauses(client):
     reply = client.wait(stream := client.begin("/page", "POST", end=False))
+    client.upload(stream, CONTENT, end=False)
+    assert reply.reset is None
     client.until(lambda: reply.reset is not None)
     client.send(frame(DATA, 0, stream, b"on its way") + headers(stream, [("a", "b")]))
     assert (reply.ended, reply.reset, client.ask().status) == (True, h2.NO_ERROR, 200)
@@ -101,14 +104,14 @@ def test_an_answer_before_the_body_asks_for_no_more_of_it(client):
     ("more", "status", "code", "why"),
     [
         (("content-length", str(1 << 30)), 413, h2.NO_ERROR, "limit"),
-        (("big", "x" * 70000), 431, h2.NO_ERROR, "64K"),
+        (("big", "x" * 70000), 431, None, "64K"),
         (("a", "b\r\n\r\nGET / HTTP/1.1"), 400, h2.PROTOCOL_ERROR, "line break"),
     ],
     ids=["body", "head", "malformed"],
 )
 def test_a_refusal_says_why_and_spares_the_connection(client, more, status, code, why):
     reply = client.replies[client.begin("/", "POST", more, end=False)]
-    client.until(lambda: reply.reset is not None)
+    client.until(lambda: reply.done and reply.reset == code)
     assert (reply.status, reply.reset, why in reply.text, client.ask().status) == (status, code, True, 200)
 
 

@@ -28,10 +28,10 @@ from prefork.http.h2.frames import (
     frame,
 )
 from prefork.http.h2.hpack import FieldDecoder
-from prefork.http.h2.limits import MAX_BLOCK, MAX_HEAD, MAX_STREAMS
+from prefork.http.h2.limits import FIELD_WEIGHT, MAX_BLOCK, MAX_HEAD, MAX_HEADS, MAX_STREAMS
 from prefork.http.h2.streams import Stream, Streams
 
-_WIDE_WINDOW = 1 << 24  # the connection's
+_WIDE_WINDOW = MAX_NUMBER  # the connection's
 _WORTH_A_FRAME = 1024  # DATA of this size is no flood, even if nobody wants it any more
 _LAST_CALL = b"lastcall"
 _OUR_SETTINGS = {
@@ -161,18 +161,21 @@ class Connection:
         if number <= self.last_id or not number & 1:
             return self._on_trailers(number, names, values, ended)
         self.last_id = number
-        if len(streams.open) >= MAX_STREAMS or self.last_taken is not None:
+        if len(streams.open) >= MAX_STREAMS or streams.weight >= MAX_HEADS or self.last_taken is not None:
             streams.resets.spend(self._now)
             return streams.reset_closed(number, Code.REFUSED_STREAM)
         stream = streams.open[number] = self._news[number] = Stream(number, not ended, self._first_window)
         try:
-            stream.head = head = read_head(names, values, ended)
+            head = read_head(names, values, ended)
             if head.length and 0 < self._max_body < head.length:
                 raise too_large(self._max_body)
+            stream.head = head
             stream.is_tunnel = b"upgrade" in head.layout.places
+            stream.weight = sum(map(len, names + values)) + FIELD_WEIGHT * len(head.values)
+            streams.weight += stream.weight
         except BadMessage as error:
             streams.resets.spend(self._now)
-            stream.fault = error.with_traceback(None)
+            stream.fault = BadMessage(error.status, str(error))  # The original holds on to every field.
             streams.refuse(stream, error, asked_head=(b":method", b"HEAD") in zip(names, values, strict=True))
 
     def _on_trailers(self, number: int, names: Texts, values: Texts, ended: bool) -> None:
@@ -200,7 +203,7 @@ class Connection:
         if flags & PADDED:
             payload = frames.unpadded(payload)
         self._used += size
-        if self._used >= _WIDE_WINDOW // 2:
+        if self._used >= _WIDE_WINDOW // 16:
             streams.grant(0, self._used)
             self._used = 0
         if stream is None:
@@ -222,18 +225,22 @@ class Connection:
     def _take(self, stream: Stream, piece: bytes, ended: bool) -> None:
         """No byte beyond a Content-Length ever gets into an inbox, and a body that falls short never ends."""
         stream.received += len(piece)
-        declared = None if stream.is_tunnel else stream.head.length
+        declared = stream.head.length if stream.sending and not stream.is_tunnel else None
         if declared is not None and (stream.received != declared if ended else stream.received > declared):
             return self._break(stream, Code.PROTOCOL_ERROR)
         if 0 < self._max_body < stream.received and not stream.is_tunnel:
             stream.fault = too_large(self._max_body)
-        else:
+        elif stream.sending:
             stream.inbox += piece
         self._news[stream.id] = stream
         if ended:
             stream.receiving = False
-            if not stream.sending:
-                self.streams.close(stream)
+        if stream.sending:
+            pass
+        elif ended:
+            self.streams.close(stream)
+        elif len(piece) >= _WORTH_A_FRAME and not stream.fault:
+            stream.pause = 0.0
 
     def _on_window_update(self, _flags: int, number: int, payload: bytes) -> None:
         _require_size(len(payload) == 4)

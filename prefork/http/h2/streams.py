@@ -1,7 +1,9 @@
 """The streams of one connection: their states, their windows, and the frames that the server sends on them.
 
     open ──the client ends──▶ only `sending` ──the answer ends──▶ closed
-      └───the answer ends──▶ RST_STREAM(NO_ERROR), since the rest is not wanted; but a tunnel stays `receiving`
+      └───the answer ends──▶ only `receiving` ──the client ends, or pauses──▶ closed
+
+What comes after the answer is dropped. RFC 9113 allows a reset at once, but curl then loses the answer.
 
 Either side may reset a stream at any time. Only a stream's own window ever makes the client wait. That of the
 connection is refilled as soon as it is used, so that a stalled stream stalls no other.
@@ -11,8 +13,8 @@ from prefork.http.answer import notice
 from prefork.http.errors import BadMessage
 from prefork.http.h2 import frames, hpack
 from prefork.http.h2.fields import Malformed
-from prefork.http.h2.frames import DATA, END_STREAM, FIRST_WINDOW, HEADER, Code, frame
-from prefork.http.h2.limits import MAX_STREAMS, MAX_WINDOW, SPARE_WINDOW, Allowance
+from prefork.http.h2.frames import DATA, END_STREAM, FIRST_WINDOW, HEADER, MAX_NUMBER, Code, frame
+from prefork.http.h2.limits import LINGER, MAX_STREAMS, MAX_WINDOW, MOST_EARNED, SPARE_WINDOW, Allowance
 from prefork.http.head import Head
 
 # A client may answer each frame with a WINDOW_UPDATE for the stream, one for the connection, and a PING.
@@ -21,7 +23,8 @@ _EARNED_BY_A_FRAME = 3
 
 class Stream:
     __slots__ = (
-        "capacity", "fault", "head", "id", "inbox", "is_tunnel", "received", "receiving", "room", "sending", "window",
+        "capacity", "fault", "head", "id", "inbox", "is_tunnel", "pause", "received", "receiving", "room", "sending",
+        "weight", "window",
     )  # fmt: skip
 
     head: Head  # unless it was refused as it opened
@@ -35,6 +38,8 @@ class Stream:
         self.window = window  # how much the server may send
         self.room = FIRST_WINDOW  # how much the client may
         self.capacity = FIRST_WINDOW  # what `room` is refilled to
+        self.weight = 0  # of its head
+        self.pause = 0.0  # since the answer ended, or the client last sent much
         self.received = 0  # of the body
         self.inbox = bytearray()  # of that, what nobody has taken yet
 
@@ -47,15 +52,26 @@ class Stream:
 class Streams:
     """Whatever is to be sent gathers in `output`, in order."""
 
-    __slots__ = ("_block_start", "_spare", "abandoned", "chatter", "open", "output", "resets", "window")
+    __slots__ = (
+        "_block_start",
+        "_spare",
+        "abandoned",
+        "chatter",
+        "open",
+        "output",
+        "resets",
+        "weight",
+        "window",
+    )
 
     def __init__(self) -> None:
         self.open: dict[int, Stream] = {}
         self.output: list[bytes | memoryview] = []
         self.window = FIRST_WINDOW  # how much the server may send, on all streams together
+        self.weight = 0  # of the heads of those that are open
         self.abandoned: dict[int, None] = {}  # lately reset, so frames may still be on their way
         self.resets = Allowance("streams were reset or refused")
-        self.chatter = Allowance("frames were empty or only for control")
+        self.chatter = Allowance("frames were empty or only for control", MOST_EARNED)
         self._spare = SPARE_WINDOW
         self._block_start = b""
 
@@ -65,6 +81,8 @@ class Streams:
     def send_head(self, stream: Stream, block: bytes, last: bool) -> None:
         if self._block_start:
             block, self._block_start = self._block_start + block, b""
+        if last and stream.receiving:
+            self._open_wide(stream)
         self.output.append(frames.head_frames(stream.id, block, last))
         self.chatter.left += _EARNED_BY_A_FRAME
         if last:
@@ -72,6 +90,8 @@ class Streams:
 
     def send_data(self, stream: Stream, data: bytes | memoryview, last: bool) -> None:
         """One frame, for which both windows must have room."""
+        if last and stream.receiving:
+            self._open_wide(stream)
         size = len(data)
         stream.window -= size
         self.window -= size
@@ -86,8 +106,19 @@ class Streams:
             self.resets.left += 1
         if not stream.receiving:
             self.close(stream)
-        elif not stream.is_tunnel:
-            self.reset(stream, Code.NO_ERROR)
+
+    def _open_wide(self, stream: Stream) -> None:
+        """The rest of its body will be dropped. This goes before the answer's end, after which curl reads nothing."""
+        stream.inbox.clear()
+        if not stream.fault:
+            self.grant(stream.id, MAX_NUMBER - stream.room)
+            stream.room = MAX_NUMBER
+
+    def sweep(self, elapsed: float) -> None:
+        for stream in [each for each in self.open.values() if not each.sending]:
+            stream.pause += elapsed
+            if stream.pause >= LINGER:
+                self.reset(stream, Code.NO_ERROR)
 
     def invite(self, stream: Stream) -> None:
         """The inbox has been emptied, and more is wanted."""
@@ -105,9 +136,10 @@ class Streams:
         """Answer at once a request that no app will hear of. The reason is left out if it would have to wait."""
         answer, body = notice(error.status, str(error), *error.headers)
         broken = isinstance(error, Malformed)
-        self.send_head(stream, hpack.encode_answer(answer, None), last=False)
-        fits = len(body) <= min(stream.window, self.window)
-        self.send_data(stream, body if fits and not asked_head else b"", last=not broken)
+        if asked_head or len(body) > min(stream.window, self.window):
+            body = b""
+        self.send_head(stream, hpack.encode_answer(answer, len(body)), last=False)
+        self.send_data(stream, body, last=not broken)
         if broken:
             self.reset(stream, Code.PROTOCOL_ERROR)
 
@@ -125,4 +157,5 @@ class Streams:
     def close(self, stream: Stream) -> None:
         stream.sending = stream.receiving = False
         self._spare += stream.capacity - FIRST_WINDOW
+        self.weight -= stream.weight
         del self.open[stream.id]

@@ -1,6 +1,6 @@
 """A request on one stream of an HTTP/2 connection.
 
-For the app it is `over` with its last write. The stream lasts until the client has taken all of that, or has
+For the app it is `over` with its last write. It lasts until the client has taken all of that, or has
 been too slow to, and until then it counts against the connection's limit.
 """
 
@@ -18,8 +18,6 @@ from prefork.server.http2.outflow import Outbox, Outflow
 from prefork.server.meter import CLIENT_LEFT
 from prefork.server.request import Exchange, Request
 from prefork.server.transport import Transport
-
-_LINGER = 2.0  # how long a client has to end its side of a tunnel, after the server has
 
 
 class Carrier(Protocol):
@@ -112,7 +110,7 @@ class Http2Request(Request):
                 self._outbox.items.append(data if isinstance(data, FileRange) else memoryview(data))
             self._ending = Code.NO_ERROR if last else None
             return outflow.enqueue(self)
-        if last and not stream.receiving:
+        if last:
             del carrier.requests[stream.id]
 
     def send_frame(self, most: int) -> None:
@@ -132,7 +130,7 @@ class Http2Request(Request):
                 self.exchange.on_writable()
         elif self._ending is not Code.NO_ERROR:
             self._reset(self._ending)
-        elif not self.stream.receiving:
+        else:
             del carrier.requests[self.stream.id]
 
     @property
@@ -210,7 +208,7 @@ class Http2Request(Request):
     def on_news(self) -> None:
         """Frames have come for this stream."""
         stream = self.stream
-        if not (stream.sending or stream.receiving):
+        if not stream.sending:
             return self.on_closed()
         if self._outbox:
             self._carrier.outflow.enqueue(self)
@@ -283,19 +281,16 @@ class Http2Request(Request):
         stream = self.stream
         moved, self._counted = self._moved + stream.received - self._counted, self._moved + stream.received
         if not stream.sending:
-            if stream.receiving and self._is_late(_LINGER, attended, 0):
-                self._reset(Code.NO_ERROR)
             return
-        timeout = self._carrier.host.settings.client_timeout
         if self._outbox:
             # With its own window open, it waits for the connection, which is judged as a whole.
-            if self._is_late(timeout, attended if stream.window <= 0 else 0, moved):
+            if self._is_late(attended if stream.window <= 0 else 0, moved):
                 self._reset(Code.CANCEL)
         elif not (stream.receiving and self._reading) or stream.is_tunnel:
             self._pace = None  # It is the app that is being waited for.
-        elif self._is_late(timeout, attended, moved):
+        elif self._is_late(attended, moved):
             self.refuse(BadMessage(408, "The request took too long to arrive."))
 
-    def _is_late(self, limit: float, attended: float, moved: int) -> bool:
-        self._pace = self._pace or Pace(limit)
+    def _is_late(self, attended: float, moved: int) -> bool:
+        self._pace = self._pace or Pace(self._carrier.host.settings.client_timeout)
         return self._pace.charge(attended, moved)

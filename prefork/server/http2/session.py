@@ -20,6 +20,7 @@ from prefork.server.meter import CLIENT_LEFT
 from prefork.server.transport import Session, Transport
 
 _NOTICE = 1.0  # the longest wait for streams that were on their way when GOAWAY went
+_SETTLED = 5.0  # after so long with no stream, no acknowledgement is still to come
 _MOST_UNSENT = 128 << 10  # Unchecked, the kernel would queue megabytes of one answer ahead of the next.
 
 
@@ -65,8 +66,10 @@ class Http2Session(Session):
                 self._begin(stream, now)
             elif request := requests.get(number):
                 request.on_news()
-        if self.streams.output or self.outflow.waiting or not requests:
+        if self.streams.output or self.outflow.waiting or not self.streams.open:
             self.outflow.flush_soon()
+        if self._connection.last_id > known:
+            self._idle_since = now
         if not self.transport.reusable and self._connection.last_id:
             self._give_notice()
 
@@ -94,7 +97,7 @@ class Http2Session(Session):
         self.outflow.flush()
 
     def _on_sent(self) -> None:
-        if not self.requests and self._connection.last_taken is not None:
+        if not self.streams.open and self._connection.last_taken is not None:
             self._hang_up()
 
     # Time
@@ -103,18 +106,20 @@ class Http2Session(Session):
         connection, settings = self._connection, self.host.settings
         progressed, self._seen_id = connection.last_id != self._seen_id, connection.last_id
         self._head_time = self._head_time + attended if connection.in_head and not progressed else 0.0
-        if self.requests or progressed:
+        if self.streams.open:
             self._idle_since = now
         for request in [*self.requests.values()]:
             request.on_sweep(now, attended)
         if self._notice_ends is not None and now >= self._notice_ends:
             connection.take_no_more()
+        self.streams.sweep(attended)
+        if self.streams.output:
             self.outflow.flush_soon()
         if self._reads_too_slowly(attended):
             self.transport.close(reset=True)
         elif self._head_time >= settings.client_timeout:
             self._hang_up(Code.ENHANCE_YOUR_CALM, "A request's head took too long to arrive.")
-        elif self.requests or self._notice_ends is not None or connection.in_head:
+        elif self.streams.open or self._notice_ends is not None or connection.in_head:
             pass
         elif now - self._idle_since >= (
             settings.keep_alive if connection.last_id else settings.client_timeout
@@ -151,7 +156,9 @@ class Http2Session(Session):
         self._connection.take_no_more(code, reason)
         self.outflow.send_output()
         self.on_close()
-        self.transport.hang_up()
+        self.transport.hang_up(
+            expect_more=code is not Code.NO_ERROR or monotonic() - self._idle_since < _SETTLED
+        )
 
     def on_disowned(self) -> None:
         self.outflow.close()
