@@ -78,7 +78,7 @@ def client_of(reply):
 
 @pytest.fixture(scope="module")
 def server(serve_for_module):
-    return serve_for_module("mirror:wsgi", "--proxy-protocol", "--h2c", "--client-timeout", "1")
+    return serve_for_module("mirror:wsgi", "--proxy-protocol", "--h2c")
 
 
 @pytest.mark.parametrize("header", [TEXT, BINARY], ids=["1", "2"])
@@ -106,7 +106,8 @@ def test_a_balancers_own_check_keeps_the_sockets_address(server):
 
 
 @pytest.mark.parametrize("start", [b"PROXY nonsense\r\n" + request_bytes(), TEXT[:20]], ids=["wrong", "slow"])
-def test_a_bad_header_reaches_no_app(server, start):
+def test_a_bad_header_reaches_no_app(serve, start):
+    server = serve("mirror:wsgi", "--proxy-protocol", "--client-timeout", "0.5")
     with Client(opened(server, start)) as client:
         try:
             assert b" 200 " not in client.rest()

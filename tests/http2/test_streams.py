@@ -35,7 +35,8 @@ def client(server):
 
 
 def holds(process, client):
-    return any(each.raddr[1:] == client.sock.getsockname()[1:] for each in process.net_connections("tcp"))
+    connections = getattr(process, "net_connections", None) or process.connections  # its name before psutil 6
+    return any(each.raddr[1:] == client.sock.getsockname()[1:] for each in connections("tcp"))
 
 
 def holder(server, client):
