@@ -89,7 +89,7 @@ class _WsgiResponder(Responder):
             if isinstance(pieces := iter(result), _IN_MEMORY):
                 self.write(b"".join(map(as_bytes, pieces)), last=True)
             else:
-                self.write_all(pieces)
+                self.write_all(iter(pieces.__next__, object()))  # An iterator need not be iterable itself.
         finally:
             if close := getattr(result, "close", None):
                 close()

@@ -121,3 +121,23 @@ def test_a_target_is_read_as_other_servers_read_it(mirrors, target, path, query)
 @pytest.fixture(scope="module")
 def mirrors(serve_for_module):
     return [serve_for_module(f"mirror:{interface}") for interface in ("wsgi", "asgi")]
+
+
+def test_a_result_whose_iterator_is_not_itself_iterable_is_sent(serve, write):
+    write(
+        "app.py",
+        """
+        class Cursor:
+            def __init__(self):
+                self.rest = iter([b"a", b"b"])
+            def __next__(self):
+                return next(self.rest)
+        class Result:
+            def __iter__(self):
+                return Cursor()
+        def app(environ, start_response):
+            start_response("200 OK", [])
+            return Result()
+        """,
+    )
+    assert serve("app:app").ask().text == "ab"
