@@ -69,8 +69,9 @@ class Forwarder:
         pool, added = self._find_slot(self._sticky, request) if self._sticky else (self._only, b"")
         ride = _Ride(request, pool, _head_for_worker(head, request.peer), self._parser, added)
         ride.passed_on = self.passed_on
-        self.passed_on.add(head)
         ride.start()
+        if not request.over:  # as it is if there was no descriptor for a pair
+            self.passed_on.add(head)
 
     def _find_slot(self, sticky: Sticky, request: Request) -> tuple[PairPool, bytes]:
         """The visitor's, and any header line that will bring them back to it."""
@@ -100,18 +101,22 @@ class Forwarder:
 class _Ride(Relay):
     """One request's way through a pair."""
 
+    batches = True
     passed_on: set[Head]
     _client_ended = False
 
     def on_eof(self) -> None:
         """The worker decides what to make of a client that has closed its side, as it would with no front."""
         self._client_ended = True
-        if (upstream := self.upstream) and not (upstream.closed or upstream.backlog):
-            self.pool.load -= 1
-            self.pool = spent = Pool(self.pool.reactor)  # The pair is of no use to another request.
-            spent.retire()
-            with suppress(OSError):
-                upstream.sock.shutdown(socket.SHUT_WR)
+        if not (upstream := self.upstream) or upstream.closed or upstream.backlog:
+            return
+        if not self.sent:  # It goes later in this turn.
+            return self.pool.reactor.call_soon(self.on_eof)
+        self.pool.load -= 1
+        self.pool = Pool(self.pool.reactor)  # The pair is of no use to another request.
+        self.pool.retire()
+        with suppress(OSError):
+            upstream.sock.shutdown(socket.SHUT_WR)
 
     def on_flushed(self) -> None:
         super().on_flushed()

@@ -17,6 +17,11 @@ from prefork.server.lane import Lane, Site
 from prefork.server.meter import Meter
 from prefork.server.transport import Transport
 
+_FOR_ITSELF, _FOR_REQUESTS = 64, 4096  # descriptors
+_KEPT_ALIVE = (
+    7 / 8
+)  # of its connections. The rest close after one answer, so that newcomers always have a turn.
+
 
 class FrontLane(Lane):
     """Its first `secure` listeners speak TLS, with `keyring`."""
@@ -26,6 +31,12 @@ class FrontLane(Lane):
     def __init__(self, site: Site, reactor: Reactor, secure: int) -> None:
         super().__init__(site, 0, reactor, blocking=False)
         self._secure = secure
+        # Each request in flight needs a descriptor besides its connection's, so connections must not take them all.
+        usable = self.page.capacity - min(_FOR_ITSELF, self.page.capacity // 4)
+        self._most = usable - min(usable // 2, _FOR_REQUESTS)
+
+    def is_full(self) -> bool:
+        return len(self.transports) >= self._most
 
     def admit(self, sock: socket.SocketType, listener: int, ticket: int = 0) -> None:
         if listener < self._secure:
@@ -41,6 +52,8 @@ class FrontLane(Lane):
     ) -> Transport:
         transport = super().enter(sock, address, listener, ticket)
         transport.pin()
+        if len(self.transports) > self._most * _KEPT_ALIVE:
+            transport.reusable = False
         greet(self, transport)
         return transport
 

@@ -42,6 +42,9 @@ class Taker(Protocol):
     def has_new_orders(self) -> bool:
         """Obey the master's orders, if it has any that are new."""
 
+    def is_full(self) -> bool:
+        """It can take no more connections until some have closed."""
+
     def on_queue_ended(self) -> None: ...
 
     def shed(self, most: int) -> None: ...
@@ -129,7 +132,9 @@ class Intake:
             if not insist and load.surplus() > 2:
                 self._deferred = began
                 return self.pause(_STEP_ASIDE)
-            if not self._sources[fd]():
+            if lane.is_full():
+                self._make_room(self._sources)
+            if fd in self._paused or not self._sources[fd]():
                 break
             now = monotonic()
             if (wait := load.book(now)) > 0:

@@ -95,6 +95,9 @@ class Lane:
 
     # Connections come
 
+    def is_full(self) -> bool:
+        return False  # The intake watches its descriptors, and the master takes idle connections off it.
+
     def admit(self, sock: socket.SocketType, listener: int, ticket: int = 0) -> None:
         """Serve a connection: one that the master lends under `ticket`, or else a new one."""
         sock.setblocking(False)

@@ -5,8 +5,9 @@ that no further request can begin, the workers stop as usual, while the fronts c
 """
 
 import os
+import sys
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from prefork.config import Settings
 from prefork.lending.desk import Desk
@@ -20,6 +21,9 @@ from prefork.supervisor.reporting.view import View
 
 _CPUS_EACH = 4  # A front keeps up with several workers that run a framework.
 _LONGEST_FIRST_STEP = 5.0
+_FOR_NEWCOMERS = (
+    1 / 4
+)  # of the master's descriptors. The rest are for the pairs, without which none is served.
 _TIDY = 0.25
 
 
@@ -42,7 +46,14 @@ class Fronts:
         self._loaded = (0, supervisor.settings.client_cert)
         self._expecting: set[Child] = set()
         self._stop_workers: Callable[[], object] | None = None
-        view.desks["front"] = lending.open_desk(supervisor, "front", view.listeners, speaks_http1=False)
+        # Those who wait here have yet to send a request, so --max-queue is not for them.
+        self._fronts_desk = view.desks["front"] = lending.make_desk(
+            supervisor,
+            view.listeners,
+            lambda: replace(supervisor.settings, max_queue=sys.maxsize),
+            _FOR_NEWCOMERS,
+        )
+        self._fronts_desk.speaks_http1 = False
         supervisor.before_drain = self._drain
         supervisor.on("fork", self._on_fork)
         supervisor.on("draining", lambda _child: self._review_slots())
@@ -81,6 +92,9 @@ class Fronts:
             secure = len(settings.bind) if self._renewal else 0
             compress = settings.compress and self._view.command == "serve"
             child.order.update(terms=self._terms(), secure=secure, sticky=self._sticky, compress=compress)
+            child.order.update(
+                seat=self._fronts_desk.seat(child.id, child.board, child.fds), addresses=self._addresses
+            )
             if self._renewal:
                 child.fds["credentials"] = os.dup(self._renewal.current.fd)
         elif slot.pool == "http":
@@ -136,7 +150,7 @@ class Fronts:
         self._stop_workers = stop_workers
         self._expecting = {each for each in self._fronts() if each.record.phase is Phase.READY}
         supervisor.stop_delayed_by = "clients to finish sending the requests that they have begun"
-        self._view.desks["front"].stop()
+        self._fronts_desk.stop()
         supervisor.policy.scale("front", 0)
         limit = min(_LONGEST_FIRST_STEP, supervisor.settings.graceful_timeout / 3)
         supervisor.reactor.call_later(limit if self._expecting else 0, self._end_first_step)

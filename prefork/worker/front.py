@@ -23,7 +23,7 @@ from prefork.worker.runtime import Runtime
 
 _SWEEP = 0.25
 _RECHECK = 0.02  # at a stop, whether another request may come
-_MOST_PAIRS = 64  # in one message
+_MOST_PAIRS = 16  # in one message
 
 
 def prepare(settings: Settings) -> None:
@@ -43,7 +43,7 @@ def run(runtime: Runtime) -> None:
     sys.unraisablehook = _unless_bad_name
     front = _Front(runtime, reactor := Reactor())
     serving.start(runtime, reactor, [front.lane], serving.raise_error)
-    runtime.on("drain", lambda _message: front.report_when_quiet())
+    runtime.on("drain", lambda _message: reactor.call_soon(front.report_when_quiet))
     reactor.run()
 
 
@@ -95,15 +95,17 @@ class _Front:
                 os.close(credentials)
 
     def _lend(self, slot: int, fd: int) -> None:
-        """Later in this turn, when the request is in the pair."""
+        """Pairs go to the master together, by which time each has its request in it."""
+        if len(self._pairs) == _MOST_PAIRS:
+            self._send_pairs()
         if not self._pairs:
             self._reactor.call_soon(self._send_pairs)
         self._pairs.append((slot, fd))
 
     def _send_pairs(self) -> None:
-        while self._pairs:
-            slots, fds = zip(*self._pairs[:_MOST_PAIRS], strict=True)
-            del self._pairs[:_MOST_PAIRS]
+        if pairs := self._pairs:
+            self._pairs = []
+            slots, fds = zip(*pairs, strict=True)
             self._runtime.send({"op": "front-pairs", "slots": slots}, fds)
 
     def _sweep(self) -> None:

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 
 from tests.front.support import FILES, Gate, connect, issue, metrics, titled
 from tests.http.support import send_until_stalled
-from tests.support import is_gone, request_bytes, until
+from tests.support import PREFORK, is_gone, need, request_bytes, until
 
 INTERFACES = ["handler", "wsgi", "asgi"]
 
@@ -169,6 +170,21 @@ def test_each_request_is_logged_and_counted_once_whoever_answers_it(secure):
     server.stop()
     for line in ('"GET /a HTTP/1.1" 200', '"GET /kill HTTP/1.1" 502', '"GET /b HTTP/1.1" 200', '"-" 400'):
         assert server.log.count(f"127.0.0.1 {line}") == 1
+
+
+def test_with_more_clients_than_descriptors_every_one_is_answered(secure):
+    server = secure("sample:asgi", command=[need("prlimit"), "--nofile=256", *PREFORK])
+
+    def visit(_):
+        client = connect(server)
+        return client, client.ask("/sleep?for=0.002").status
+
+    with ThreadPoolExecutor(150) as threads, ExitStack() as stack:
+        statuses = []
+        for client, status in threads.map(visit, range(300)):
+            statuses.append(status)
+            stack.enter_context(client)
+    assert set(statuses) == {200}
 
 
 def test_a_reload_brings_the_front_its_new_settings(secure, write):
