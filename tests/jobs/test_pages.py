@@ -72,6 +72,19 @@ def test_rows_hold_still_on_a_busy_queue_and_a_kill_asks_first(queue, mail, hand
         busy.join()
 
 
+def test_a_button_that_has_just_moved_ignores_a_press(queue, mail, admin, page):
+    old = mail.enqueue("ann")
+    page.open(admin.url)
+    page.ready(f"{row(old)} .cancel")
+    page.run("""
+      const pressTop = () => document.querySelector("#jobs .cancel").click();
+      new MutationObserver(pressTop).observe(document.getElementById("jobs"), { childList: true });
+    """)
+    new = mail.enqueue("bob")
+    page.ready(f"{row(new)} .cancel")
+    assert states(old, new) == ["queued", "queued"]
+
+
 def test_an_action_applies_once_and_only_to_what_was_seen(queue, mail, hand, admin, page):
     failed = mail.enqueue("ann")
     hand.fail()
@@ -146,8 +159,13 @@ def test_a_group_of_failures_a_selection_and_a_filter_are_each_one_action(queue,
         line.flowing.clear()
         page.click("#agree")
         page.see("#working", "Retrying: 0 of 1,200 jobs")
+        page.click("#stop")
         line.flowing.set()
-        page.see("#news", "Retried 1,200 jobs.")
+        page.see("#news", "of 1,200 jobs, and then you stopped it.")
+        left = queue.counts()["failed"] - 3
+        page.click("#retry-many")
+        page.click("#agree")
+        page.see("#news", f"Retried {left:,} jobs.")
     assert (queue.counts()["queued"], queue.counts()["failed"]) == (1200, 3)
 
     page.open(f"{admin.url}?state=failed")
@@ -156,7 +174,7 @@ def test_a_group_of_failures_a_selection_and_a_filter_are_each_one_action(queue,
     page.click("#remove-many")
     page.see("#question", "Delete 2 jobs?")
     page.click("#agree")
-    page.count("#jobs tr", 1)
+    page.see("#news", "Deleted 2 jobs.")
     assert list(queue.jobs("failed")) == [jobs[-3]]
 
 

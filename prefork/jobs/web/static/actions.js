@@ -44,16 +44,21 @@ export const ACTIONS = {
   },
 };
 
-// Puts the buttons in `parent`, and returns a function that tells them which job is on show.
+// Puts the buttons in `parent`. `show` tells them which job is on show, and `settle` that they have moved.
 export function addActions(parent) {
   let shown;
   const controls = Object.entries(ACTIONS).map(([name, action]) => {
     const button = parent.appendChild(el("button", { className: name }));
     return [action, new Control(button, () => perform(action, shown))];
   });
-  return (job) => {
-    shown = job;
-    for (const [action, control] of controls) control.offer(action.fits(job), action.label(job));
+  return {
+    show(job) {
+      shown = job;
+      for (const [action, control] of controls) control.offer(action.fits(job), action.label(job));
+    },
+    settle() {
+      for (const [, control] of controls) control.settle();
+    },
   };
 }
 

@@ -7,7 +7,8 @@ import { ACTIONS } from "./actions.js";
 import { filter } from "./address.js";
 import { api, outcomeOf } from "./api.js";
 import { ask, Control } from "./control.js";
-import { relist, tickedJobs } from "./list.js";
+import { refreshAll } from "./feed.js";
+import { tickAll, tickedJobs } from "./list.js";
 import { inform, warn } from "./notices.js";
 import { $, setText } from "./page.js";
 import { count, joined, plural, sum } from "./words.js";
@@ -22,7 +23,9 @@ const WORDS = {
 export function setUpBulk() {
   const controls = Object.keys(WORDS).map((action) => new Control($(`${action}-many`), async () => {
     for (const control of controls) control.offer(false);
-    await offer(action).catch((error) => warn(`Could not count the jobs. ${error.message}`));
+    await offer(action).catch((error) => {
+      if (error.name !== "AbortError") warn(`Could not count the jobs. ${error.message}`);
+    });
     for (const control of controls) control.offer(true);
   }));
 }
@@ -52,7 +55,9 @@ function planForTicked(action, ticked) {
 }
 
 async function planForFilter(action, where) {
-  const { states, cursor, as_of } = await api("jobs/count", { query: { ...where, action } });
+  const { states, cursor, as_of } = await whileWorking("Counting…", (signal) => (
+    api("jobs/count", { query: { ...where, action }, signal })
+  ));
   const terms = Object.entries(where).filter(([, value]) => value).map(([name, value]) => `${name}: ${value}`);
   const subject = terms.join("\n") || "The whole queue, with no filter";
   return { states, subject, anyState: !where.state, body: { ...where, cursor, as_of } };
@@ -71,24 +76,39 @@ function consequenceOf(action, { states, anyState }) {
 
 async function carryOut(action, body, total) {
   const { doing, done } = WORDS[action];
-  let changed = 0, stopped = false, { cursor } = body;
+  let changed = 0, { cursor } = body;
   const tally = () => `${count(changed)} of ${plural(total, "job")}`;
-  $("stop").onclick = () => { stopped = true; };
-  $("working").hidden = false;
   try {
-    do {
-      setText($("working-text"), `${doing}: ${tally()}`);
-      $("working-bar").value = changed / total;
-      const step = await api(`jobs/${action}`, { method: "POST", body: { ...body, cursor } });
-      changed += step.changed;
-      cursor = step.cursor;
-    } while (cursor && !stopped);
+    // A batch that has been sent is seen through, so that the tally is true.
+    await whileWorking(doing, async (signal) => {
+      do {
+        setText($("working-text"), `${doing}: ${tally()}`);
+        $("working-bar").value = changed / total;
+        const step = await api(`jobs/${action}`, { method: "POST", body: { ...body, cursor } });
+        changed += step.changed;
+        cursor = step.cursor;
+      } while (cursor && !signal.aborted);
+    });
     if (cursor) warn(`${done} ${tally()}, and then you stopped it.`);
     else if (changed < total) warn(`${done} ${tally()}. The others had changed, or could not be ${done.toLowerCase()}.`);
     else inform(`${done} ${plural(changed, "job")}.`);
   } catch (error) {
     warn(`${done} ${tally()}, and could not go on. ${outcomeOf(error)}`);
   }
-  $("working").hidden = true;
-  relist();
+  tickAll(false);
+  refreshAll();
+}
+
+// Shows a progress bar for as long as `work(signal)` takes. Its Stop button aborts the signal.
+async function whileWorking(text, work) {
+  const stopping = new AbortController();
+  $("stop").onclick = () => stopping.abort();
+  setText($("working-text"), text);
+  $("working-bar").removeAttribute("value");
+  $("working").hidden = false;
+  try {
+    return await work(stopping.signal);
+  } finally {
+    $("working").hidden = true;
+  }
 }

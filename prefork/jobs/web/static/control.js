@@ -5,7 +5,7 @@ import { refreshAll } from "./feed.js";
 import { raiseNotices, warn } from "./notices.js";
 import { $, setText } from "./page.js";
 
-// For so long after a button has changed its meaning, a press was meant for the old one.
+// For so long after a button has moved or changed its meaning, a press was meant for what was there before.
 const SETTLING = 600;
 
 export class Control {

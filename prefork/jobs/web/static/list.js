@@ -60,7 +60,7 @@ function setUpSearch() {
 }
 
 // Until the new rows have come, the old ones cannot be pressed.
-export function relist() {
+function relist() {
   outdated = $("jobs").inert = true;
   tickAll(false);
   feed.refresh();
@@ -106,8 +106,13 @@ async function withNews(jobs, fresh, signal) {
 }
 
 function showRows(jobs) {
+  const before = shown;
   shown = jobs;
   syncList($("jobs"), jobs, (job) => job.id, jobRow);
+  // The pointer may have been on its way to the job that was there.
+  jobs.forEach((job, place) => {
+    if (before[place] && before[place].id !== job.id) $("jobs").children[place].onMoved();
+  });
 }
 
 function showPaging({ jobs, cursor, unsearched }) {
@@ -118,7 +123,7 @@ function showPaging({ jobs, cursor, unsearched }) {
   $("older").ariaDisabled = String(!older);
 }
 
-function tickAll(ticked) {
+export function tickAll(ticked) {
   for (const box of boxes()) box.checked = ticked && !outdated;
   showTicks();
 }

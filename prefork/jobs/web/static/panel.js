@@ -12,7 +12,7 @@ import { duration, moment, shortId } from "./words.js";
 const LOG_PAGE = 1000;
 const isId = (text) => /^[0-9a-f]{40}$/.test(text);
 
-let showActions;
+let buttons;
 let linesShown = 0;
 
 export function setUpPanel() {
@@ -23,7 +23,10 @@ export function setUpPanel() {
     else dialog.close();
     feed.refresh();
   });
-  $("job-close").onclick = dialog.oncancel = closeJob;
+  $("job-close").onclick = closeJob;
+  dialog.onclose = () => {
+    if (!dialog.open) closeJob();
+  };
   dialog.onclick = (event) => {
     // The second click of a double click on a job's link lands beside the panel.
     if (event.target === dialog && event.detail === 1 && event.clientX < dialog.offsetLeft) closeJob();
@@ -33,7 +36,7 @@ export function setUpPanel() {
 function open() {
   linesShown = 0;
   for (const part of ["job-log", "job-actions"]) $(part).replaceChildren();
-  showActions = addActions($("job-actions"));
+  buttons = addActions($("job-actions"));
   showInstead("Loading…");
   if (!$("job").open) $("job").showModal();
   $("job").focus(); // and not its first button, which Space would press
@@ -65,7 +68,7 @@ function showJob(job) {
   setText($("job-task"), job.task);
   $("job-state").className = `state ${job.state}`;
   setText($("job-state"), job.state);
-  showActions(job);
+  buttons.show(job);
   $("job-progress").value = job.progress;
   const terms = factsOf(job).flatMap(([name, value]) => [["dt", name, name], ["dd", name, value]]);
   syncList($("job-facts"), terms, ([tag, name]) => tag + name, ([tag]) => {

@@ -14,7 +14,8 @@ export function jobRow(first) {
   const row = el("tr", {},
     cell("tick", tick), cell("status", state), cell("call code", jobLink(first.id, first.call)),
     outcome, cell("id code dim", shortId(first.id)), tries, added, took, actions);
-  const showActions = addActions(actions);
+  const buttons = addActions(actions);
+  row.onMoved = buttons.settle;
   row.querySelector("a").title = first.call;
   added.title = moment(first.created_at);
 
@@ -30,7 +31,7 @@ export function jobRow(first) {
     setText(tries, `${job.attempts}/${job.max_attempts}`);
     setText(added, relative(job.created_at, job.as_of));
     setText(took, job.started_at && end ? duration(end - job.started_at) : "");
-    showActions(job);
+    buttons.show(job);
   }];
 }
 
