@@ -259,9 +259,9 @@ def test_a_stop_and_a_restart_behind_the_proxy_are_in_view(mail, work, launch, p
     oldest, *_ = mail.enqueue_many([()] * 25)
     address = f"127.0.0.1:{free_port()}"
     server = work("--admin", address, PREFORK_ADMIN_TOKEN="sesame")
-    proxy = launch("proxy", "--bind", "127.0.0.1:0", "--workers", 1, "--route", f"/={address}")
+    proxy = launch("proxy", "--bind", "127.0.0.1:0", "--workers", 1, "--route", f"/ops={address} strip")
     page.resize(1280, 600)
-    page.open(proxy.wait_listening().url.replace("//", "//anyone:sesame@"))
+    page.open(proxy.wait_listening().url.replace("//", "//anyone:sesame@") + "/ops")
     page.point_at(f"{row(oldest)} .cancel")
     assert server.stop() == 0
     page.see("#stale", "The server does not answer")
@@ -318,7 +318,7 @@ def test_a_server_shows_the_traffic_that_it_had_before_the_page_was_opened(serve
     page.open(admin.url)
     page.see("#refusals", f"{refused} queue full")
     page.see("#requests", f"{refused} with 5xx")
-    page.see("#latency", "p99")
+    page.see("#latency i.plain:not([style='height: 0px;'])")
     assert "Up to 0" not in page.texts("#waiting")[0]
     page.count("#workers .ready", 1)
     assert not page.texts("#states, #list")

@@ -42,7 +42,7 @@ def test_a_bad_number_is_refused(example, queue):
 
 
 def test_the_page_shows_the_job_in_its_address_and_no_other(example, queue, page):
-    with SlowLine(example().port, delay=0.1) as line:
+    with SlowLine(example().port, delay=0.4) as line:
         page.open(line.url)
         run(page, "100")
         page.see("#log", "78,498 under 1,000,000")

@@ -34,7 +34,7 @@ const KINDS = {
     parts: (step) => ({ faint: step.p99 - step.p50, plain: step.p50 ?? 0 }),
     scale: duration,
     describe: latency,
-    summarise: (steps) => latency(steps.findLast((step) => step.p99)),
+    summarise: (steps) => latency(steps.slice(-2).findLast((step) => step.p99)),
   },
   waiting: {
     parts: (step) => ({ wary: step.queue }),
