@@ -16,7 +16,7 @@ _sleep = time.sleep
 class _Sleep:
     """No function, since one that is kept in a class would become a method, as the built-in does not."""
 
-    __name__ = __qualname__ = "sleep"
+    __name__ = "sleep"
 
     def __call__(self, seconds: float, /) -> None:
         if running.get(None) and isinstance(seconds, int | float) and seconds > NAP:

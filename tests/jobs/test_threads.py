@@ -1,11 +1,13 @@
 """Real workers that run many jobs at once, and stop one without harm to the others."""
 
 import os
+import pickle
 import signal
+import time
 
 import pytest
 
-from prefork.jobs import JobFailed
+from prefork.jobs import JobFailed, sleeping
 from prefork.jobs.journal import Journal, Progress
 from prefork.jobs.model import Claim
 from prefork.jobs.rules import AttemptPolicy
@@ -117,3 +119,15 @@ def test_an_exit_in_a_task_that_a_job_began_does_not_end_the_loop_that_all_share
         queue.enqueue("exits").wait(GUARD)
     runs.open("n")
     assert (bool(neighbour.wait(GUARD)), neighbour.attempts) == (True, 1)
+
+
+def test_the_sleep_that_can_be_interrupted_goes_wherever_the_real_one_does(monkeypatch):
+    monkeypatch.setattr(time, "sleep", time.sleep)
+    sleeping.make_interruptible()
+
+    class Clock:
+        sleep = pickle.loads(pickle.dumps(time.sleep))
+
+    assert Clock().sleep(0) is None
+    with pytest.raises(ValueError, match="non-negative"):
+        time.sleep(-1)
