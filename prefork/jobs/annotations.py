@@ -11,8 +11,10 @@ import json
 import sys
 import typing
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
@@ -104,13 +106,7 @@ def _converter(hint: Any) -> Converter | None:
     classes = list(_classes_in(hint, set()))
     pydantic: Any = sys.modules.get("pydantic")
     if pydantic and any(hasattr(each, "__pydantic_validator__") for each in classes):
-        adapter = pydantic.TypeAdapter(hint)
-        return Converter(
-            lambda value: adapter.dump_python(
-                value, mode="json", by_alias=True, round_trip=True, warnings=False
-            ),
-            lambda plain: adapter.validate_json(json.dumps(plain)),
-        )
+        return _pydantic_converter(pydantic.TypeAdapter(hint))
     if not any(issubclass(each, _RICH) or dataclasses.is_dataclass(each) for each in classes):
         return None
     decoder = msgspec.json.Decoder(hint)
@@ -124,6 +120,29 @@ def _converter(hint: Any) -> Converter | None:
             raise ValueError(error) from None
 
     return Converter(lambda value: json.loads(encoder.encode(value)), load)
+
+
+def _pydantic_converter(adapter: Any) -> Converter:
+    write = partial(adapter.dump_python, by_alias=True, round_trip=True, warnings=False)
+
+    def dump(value: Any) -> Any:
+        plain = write(value, mode="json")
+        with suppress(TypeError):  # A set of models has no such form, as dicts cannot be in a set.
+            _sort_sets(write(value), plain)
+        return plain
+
+    return Converter(dump, lambda plain: adapter.validate_json(json.dumps(plain)))
+
+
+def _sort_sets(value: Any, plain: Any) -> None:
+    """Sort each list in `plain` that stands for a set in `value`, which pydantic leaves in this process's order."""
+    if isinstance(value, set | frozenset) and isinstance(plain, list):
+        plain.sort(key=json.dumps)
+    elif isinstance(value, dict) and isinstance(plain, dict):
+        _sort_sets(list(value.values()), list(plain.values()))
+    elif isinstance(value, list | tuple) and isinstance(plain, list):
+        for pair in zip(value, plain, strict=False):
+            _sort_sets(*pair)
 
 
 def _classes_in(hint: Any, seen: set[int]) -> Iterator[type]:

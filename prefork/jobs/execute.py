@@ -64,7 +64,7 @@ class Executor:
             return _after_error(attempt, task, error)
         try:
             return rules.succeeded(claim, encode_result(task.dump_result(value)))
-        except InvalidJob as error:
+        except (InvalidJob, RecursionError) as error:
             # The work is done, and another attempt would only do it twice.
             return rules.failed(claim, clip(str(error), MAX_ERROR), final=True)
 

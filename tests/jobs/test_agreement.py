@@ -29,7 +29,19 @@ class Walk:
         self.ids, self.claims = [], []
 
     def step(self):
-        step = self.dice.choice([self.add, self.add, self.claim, self.claim, self.end, self.end, self.change])
+        step = self.dice.choice(
+            [
+                self.add,
+                self.add,
+                self.claim,
+                self.claim,
+                self.end,
+                self.end,
+                self.change,
+                self.tidy,
+                self.pause,
+            ]
+        )
         return step.__name__, step()
 
     def some(self, most):
@@ -38,7 +50,14 @@ class Walk:
     def add(self):
         pick = self.dice.choice
         task = pick(TASKS)
-        order = Order(task, POLICY, pick([0, 0, 1]), pick([0, 0, 0, 600]), after=pick([(), self.some(2)]))
+        order = Order(
+            task,
+            POLICY,
+            pick([0, 0, 1]),
+            pick([0, 0, 0, 600]),
+            expires_at=pick([None] * 6 + [5.0, 9e9]),
+            after=pick([(), self.some(2)]),
+        )
         entry = Entry("[[],{}]", pick([None, None, "u"]), pick("ab") if task == "keyed" else None)
         (record,) = self.queue.store.add(order, [entry])
         if record.id not in self.ids:
@@ -60,6 +79,13 @@ class Walk:
         action, ids = self.dice.choice(["retry"] * 4 + ["cancel", "remove"]), self.some(4)
         return action, [self.ids.index(each) for each in ids], self.queue.apply(action, ids)
 
+    def tidy(self):
+        for _ in range(self.dice.choice([0, 0, 3])):
+            self.queue.store.tidy(0, 1)
+
+    def pause(self):
+        self.queue.store.set_paused(self.dice.choice(TASKS), self.dice.random() < 0.2)
+
     def picture(self):
         found = self.queue.get_many(self.ids)
         jobs = {
@@ -74,7 +100,10 @@ class Walk:
         }
         for job in found.values():
             if job.state == "queued":
-                assert all(found[each].state == "complete" for each in self.queue.store.after(job.id))
+                assert all(
+                    each in found and found[each].state == "complete"
+                    for each in self.queue.store.after(job.id)
+                )
         return jobs, sorted(self.queue.store.counts())
 
 

@@ -146,3 +146,27 @@ def test_a_dataclass_that_cannot_be_compared_is_checked_by_its_fields():
     assert meet.enqueue({"a": Visit(when, 1)}).result == 1
     with pytest.raises(InvalidJob, match="would not come back equal"):
         meet.enqueue({}, Visit(when, Decimal(1)))
+
+
+class Tagged(BaseModel):
+    tags: dict[str, list[set[int]]]
+
+
+def test_a_set_in_a_model_makes_one_unique_key_in_whatever_order_it_holds_its_items(queue):
+    @queue.task(unique=True)
+    def tag(item: Tagged):
+        pass
+
+    one, other = (Tagged(tags={"a": [items]}) for items in ([0, 8], [8, 0]))
+    assert one.model_dump_json() != other.model_dump_json()
+    assert tag.enqueue(one) == tag.enqueue(other)
+
+
+def test_a_result_that_contains_itself_fails_its_job_and_not_the_worker():
+    @Queue("inline://").task
+    def knot() -> list[Decimal]:
+        result = []
+        result.append(result)
+        return result
+
+    assert knot.enqueue().state == "failed"
