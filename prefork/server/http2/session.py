@@ -22,6 +22,9 @@ from prefork.server.transport import Session, Transport
 _NOTICE = 1.0  # the longest wait for streams that were on their way when GOAWAY went
 _SETTLED = 5.0  # after so long with no stream, no acknowledgement is still to come
 _MOST_UNSENT = 128 << 10  # Unchecked, the kernel would queue megabytes of one answer ahead of the next.
+_NOTSENT_LOWAT = getattr(
+    socket, "TCP_NOTSENT_LOWAT", 25
+)  # conda's Python is built without Linux's name for it
 
 
 class Http2Session(Session):
@@ -46,7 +49,7 @@ class Http2Session(Session):
         transport.pin()
         transport.begin_answer()  # The master's 503 would be nonsense here.
         try:
-            transport.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT)
+            transport.sock.setsockopt(socket.IPPROTO_TCP, _NOTSENT_LOWAT, _MOST_UNSENT)
         except OSError:
             pass  # It is a Unix socket.
         self.outflow.flush_soon()
