@@ -4,6 +4,7 @@ To a worker a pair is a client like any other. It waits in the same queue, is re
 seen to leave, because the front does to the pair what the real client does to the front.
 """
 
+import math
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -60,7 +61,7 @@ class Forwarder:
         for label in self._pools.keys() - wanted:
             self._pools.pop(label).retire()
         for label, slot in wanted.items():
-            self._pools.setdefault(label, PairPool(self._reactor, partial(self._new_pair, slot)))
+            self._pools.setdefault(label, _Pairs(self._reactor, partial(self._new_pair, slot)))
 
     def serve(self, request: Request) -> None:
         if self.closed:
@@ -96,6 +97,17 @@ class Forwarder:
         self.closed = True
         for pool in self._pools.values():
             pool.retire()
+
+
+class _Pairs(PairPool):
+    """The master and the workers close no pair for being idle, so an old one is as safe as a new one."""
+
+    def __init__(self, reactor: Reactor, supply: Callable[[], socket.SocketType]) -> None:
+        super().__init__(reactor, supply)
+        self.safe_idle = math.inf
+
+    def note_idle_limit(self, seconds: float) -> None:
+        pass
 
 
 class _Ride(Relay):

@@ -31,9 +31,9 @@ class FrontLane(Lane):
     def __init__(self, site: Site, reactor: Reactor, secure: int) -> None:
         super().__init__(site, 0, reactor, blocking=False)
         self._secure = secure
-        # Each request in flight needs a descriptor besides its connection's, so connections must not take them all.
+        # Each request in flight needs another descriptor here, and one in the master, which has less to spare.
         usable = self.page.capacity - min(_FOR_ITSELF, self.page.capacity // 4)
-        self._most = usable - min(usable // 2, _FOR_REQUESTS)
+        self._most = usable - min(usable * 2 // 3, _FOR_REQUESTS)
 
     def is_full(self) -> bool:
         return len(self.transports) >= self._most

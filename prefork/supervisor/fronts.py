@@ -21,9 +21,8 @@ from prefork.supervisor.reporting.view import View
 
 _CPUS_EACH = 4  # A front keeps up with several workers that run a framework.
 _LONGEST_FIRST_STEP = 5.0
-_FOR_NEWCOMERS = (
-    1 / 4
-)  # of the master's descriptors. The rest are for the pairs, without which none is served.
+# Of the master's descriptors. The rest are for the pairs, without which nobody is served.
+_FOR_NEWCOMERS = 1 / 8
 _TIDY = 0.25
 
 
