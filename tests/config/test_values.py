@@ -68,8 +68,13 @@ _ANYTHING = st.recursive(
 
 @given(_ANYTHING)
 def test_any_value_is_read_or_refused_in_words(value):
-    for declared in DECLARATIONS.values():
+    for name, declared in DECLARATIONS.items():
         try:
             declared.convert(value)
         except ValueError as error:
-            assert str(error).startswith(("expected", "no worker"))
+            # A route has many parts, and a sentence for each.
+            assert (
+                str(error).endswith(".")
+                if name == "route"
+                else str(error).startswith(("expected", "no worker"))
+            )
