@@ -90,7 +90,7 @@ class Page:
 
     def wait(self, condition, what):
         try:
-            return until(lambda: condition() or time.sleep(0.03), what)
+            return until(lambda: condition() or time.sleep(0.08), what)
         except AssertionError as error:
             error.add_note(f"The page reads:\n{self.run('return document.body.innerText')}")
             raise
