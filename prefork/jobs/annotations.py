@@ -1,7 +1,7 @@
 """Values of the types that a task's annotations name, to and from what JSON can hold.
 
 Only an annotation with something in it that JSON lacks gets a converter, so plain values pass as they
-are, unchecked. msgspec converts, unless there is a pydantic model inside; then pydantic does.
+are, unchecked. msgspec converts, unless one of pydantic's types is inside; then pydantic does.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ import inspect
 import json
 import sys
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -22,23 +22,29 @@ from uuid import UUID
 import msgspec
 
 _RICH = (UUID, date, time, timedelta, Decimal, enum.Enum, bytes, set, frozenset, msgspec.Struct)
+_PYDANTIC = ("__pydantic_validator__", "__get_pydantic_core_schema__")
 
 
 class Converter:
-    """Both ways may run the app's validators, and so raise anything."""
+    """Both ways may run the app's validators, and so raise anything. `forms` are ways to dump, best first."""
 
-    def __init__(self, dump: Callable[[Any], Any], load: Callable[[Any], Any]) -> None:
-        self._dump = dump
+    def __init__(self, load: Callable[[Any], Any], *forms: Callable[[Any], Any]) -> None:
         self.load = load
+        self._forms = forms
 
     def dump(self, value: Any) -> Any:
         """Refuses what would not come back equal, such as a masked secret or a subclass's own fields."""
         if is_plain(value):  # Such as a UUID's text, from the command line.
             value = self.load(value)
-        plain = self._dump(value)
-        if not _alike(value, self.load(plain)):
-            raise ValueError(f"this {type(value).__name__} would not come back equal")
-        return plain
+        refusal = ValueError(f"this {type(value).__name__} would not come back equal")
+        for form in self._forms:
+            try:
+                plain = form(value)
+                if _alike(value, self.load(plain)):
+                    return plain
+            except ValueError as error:
+                refusal = error
+        raise refusal
 
 
 def _alike(given: Any, back: Any) -> bool:
@@ -95,18 +101,17 @@ def converters(function: Callable[..., Any]) -> dict[str, Converter]:
             hint = typing.get_type_hints(
                 SimpleNamespace(__annotations__={name: annotation}), scope, None, True
             )[name]
-            if converter := _converter(hint):
+            if converter := _converter(hint, is_result=name == "return"):
                 found[name] = converter
         except Exception:
             continue  # Then only plain values will do, and any other is refused by name.
     return found
 
 
-def _converter(hint: Any) -> Converter | None:
+def _converter(hint: Any, *, is_result: bool) -> Converter | None:
     classes = list(_classes_in(hint, set()))
-    pydantic: Any = sys.modules.get("pydantic")
-    if pydantic and any(hasattr(each, "__pydantic_validator__") for each in classes):
-        return _pydantic_converter(pydantic.TypeAdapter(hint))
+    if "pydantic" in sys.modules and any(hasattr(each, mark) for each in classes for mark in _PYDANTIC):
+        return _pydantic_converter(sys.modules["pydantic"].TypeAdapter(hint), is_result=is_result)
     if not any(issubclass(each, _RICH) or dataclasses.is_dataclass(each) for each in classes):
         return None
     decoder = msgspec.json.Decoder(hint)
@@ -119,19 +124,58 @@ def _converter(hint: Any) -> Converter | None:
         except msgspec.MsgspecError as error:
             raise ValueError(error) from None
 
-    return Converter(lambda value: json.loads(encoder.encode(value)), load)
+    return Converter(load, lambda value: json.loads(encoder.encode(value)))
 
 
-def _pydantic_converter(adapter: Any) -> Converter:
-    write = partial(adapter.dump_python, by_alias=True, round_trip=True, warnings=False)
+def _pydantic_converter(adapter: Any, *, is_result: bool) -> Converter:
+    """Fields go by their aliases, unless those only work one way.
 
-    def dump(value: Any) -> Any:
+    An argument's unset fields stay unset, or a task that applies a partial update would blank them. A result
+    has them all, for those who read its JSON.
+    """
+
+    def dump(value: Any, *, whole: bool, by_alias: bool) -> Any:
+        exclude = None if whole else _unset_in(value) or None
+        write = partial(
+            adapter.dump_python, exclude=exclude, by_alias=by_alias, round_trip=True, warnings=False
+        )
         plain = write(value, mode="json")
         with suppress(TypeError):  # A set of models has no such form, as dicts cannot be in a set.
             _sort_sets(write(value), plain)
         return plain
 
-    return Converter(dump, lambda plain: adapter.validate_json(json.dumps(plain)))
+    # pydantic has this from 2.11.
+    names = {"by_name": True} if "by_name" in inspect.signature(adapter.validate_json).parameters else {}
+    return Converter(
+        lambda plain: adapter.validate_json(json.dumps(plain), **names),
+        *(
+            partial(dump, whole=whole, by_alias=by_alias)
+            for whole in ([True] if is_result else [False, True])
+            for by_alias in (True, False)
+        ),
+    )
+
+
+def _unset_in(value: Any) -> dict[Any, Any]:
+    """The unset fields that loading would fill in alike, at any depth, as pydantic's `exclude` takes them."""
+    unset = {}
+    parts: Iterable[tuple[Any, Any]] = ()
+    if getattr(value, "__pydantic_root_model__", False):
+        return _unset_in(value.root)
+    if hasattr(value, "model_fields_set"):
+        parts = list(value)
+        for name, field in type(value).model_fields.items():
+            is_constant = field.default_factory in (None, list, dict, set)
+            is_tag = typing.get_origin(field.annotation) is typing.Literal  # A union needs it.
+            if name not in value.model_fields_set and is_constant and not is_tag:
+                unset[name] = getattr(value, name, None) == field.get_default(call_default_factory=True)
+    elif dataclasses.is_dataclass(value):
+        parts = [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    elif isinstance(value, dict):
+        parts = value.items()
+    elif isinstance(value, list | tuple):
+        parts = enumerate(value)
+    return {key: inner for key, part in parts if (inner := unset.get(key) or _unset_in(part))}
 
 
 def _sort_sets(value: Any, plain: Any) -> None:

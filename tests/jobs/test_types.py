@@ -5,12 +5,12 @@ import json
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Any, TypedDict
-from uuid import UUID
+from typing import Any, Literal, TypedDict
+from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, HttpUrl, RootModel, SecretStr
 
 from prefork.jobs import InvalidJob, Queue
 
@@ -39,6 +39,11 @@ class TaxedLine(Line):
 class Invoice(BaseModel):
     number: UUID = Field(alias="no")
     lines: list[Line] = []
+
+
+class Reply(BaseModel):
+    user_id: int = Field(0, serialization_alias="userId")
+    token: str = Field(validation_alias="access_token")
 
 
 class Login(BaseModel):
@@ -77,6 +82,8 @@ def echo_of(hint):
         (Row, {"id": ID}),
         (Invoice, Invoice(no=ID, lines=[Line(Decimal("2.50"))])),
         (list[Invoice], [Invoice(no=ID)]),
+        (Reply, Reply(user_id=3, access_token="t")),
+        (HttpUrl, HttpUrl("https://example.com/hook")),
     ],
     ids=str,
 )
@@ -170,3 +177,36 @@ def test_a_result_that_contains_itself_fails_its_job_and_not_the_worker():
         return result
 
     assert knot.enqueue().state == "failed"
+
+
+class Patch(BaseModel):
+    name: str | None = None
+    email: str | None = None
+    tags: list[str] = Field(default_factory=list)
+
+
+class Change(BaseModel):
+    kind: Literal["change"] = "change"
+    id: UUID = Field(default_factory=uuid4)
+    patches: dict[str, RootModel[list[Patch]]]
+    extra: Patch = Patch()
+
+
+def test_a_partial_update_blanks_nothing_that_it_left_out():
+    task, function = echo_of(Patch)
+    for given in ({"name": "Ada"}, {"name": "Ada", "email": None}):
+        job = task.enqueue(Patch(**given))
+        assert function.got.model_dump(exclude_unset=True) == given
+        assert job.status()["result"] == {"name": "Ada", "email": None, "tags": []}
+
+
+def test_nested_fields_stay_unset_but_what_was_made_or_changed_is_stored():
+    task, function = echo_of(Change)
+    change = Change(patches={"a": [Patch(), Patch(name="Ada")]})
+    change.patches["a"].root[0].tags.append("new")
+    task.enqueue(change)
+    assert function.got.model_dump(exclude_unset=True) == {
+        "kind": "change",
+        "id": change.id,
+        "patches": {"a": [{"tags": ["new"]}, {"name": "Ada"}]},
+    }
