@@ -52,7 +52,7 @@ def project(postgres, write):
         INSTALLED_APPS = ["django.contrib.contenttypes", "shop"]
         DATABASES = {{"default": {{
             "ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "USER": "postgres",
-            "HOST": "127.0.0.1", "PORT": {postgres.port}, "CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True,
+            "HOST": "127.0.0.1", "PORT": {postgres.port}, "CONN_MAX_AGE": 600,
         }}}}
         TASKS = {{"default": {{"BACKEND": "prefork.jobs.django.backend.Backend"}}}}
         """,

@@ -34,6 +34,10 @@ def set_up() -> None:
 def look_after_connections(of: Queue) -> None:
     """In a worker: treat each job as Django treats a request. The app's own hooks run inside this."""
     if settings.configured:
+        # Nobody is there to try again if a job meets a connection that died while the worker was idle.
+        for database in settings.DATABASES.values():
+            database["CONN_HEALTH_CHECKS"] = True
+        connections.close_all()  # One that the import opened has read that setting already.
         of.hooks.around.insert(0, _as_a_request)
         of.hooks.around_async.insert(0, _as_an_async_request)
 
