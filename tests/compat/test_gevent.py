@@ -7,7 +7,9 @@ import pytest
 from tests.support import is_gone, until
 
 
-@pytest.mark.parametrize("flags", [(), ("--threads", 3), ("--preload",)], ids=str)
+@pytest.mark.parametrize(
+    "flags", [(), ("--preload",), pytest.param(("--threads", 3), marks=pytest.mark.beyond_peers)], ids=str
+)
 def test_greenlets_run_in_a_request_and_between_requests(site, flags):
     server = site("with_gevent:app", *flags, wsgi=True)
     for size in (1, 3 << 20):
