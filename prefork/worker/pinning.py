@@ -2,7 +2,7 @@
 
 The first worker to import one of the app's modules adds the compiled code to a file that the release shares, and
 later workers take it from there. So neither a replacement nor a rollback picks up a half-finished or broken deploy.
-Installed packages are not pinned.
+Installed packages are not pinned; for prefork itself, see `own_files`.
 """
 
 import marshal

@@ -22,6 +22,7 @@ from prefork.config import Settings
 from prefork.process import descriptors, exits, system
 from prefork.process.channel import PROTOCOL, Channel, Message
 from prefork.worker import life, loading, main_module, pinning
+from prefork.worker.own_files import OwnFiles
 
 # The terminal and init systems signal the whole group, and only the master acts on that. A handler, unlike
 # SIG_IGN, is not inherited by the app's subprocesses.
@@ -119,6 +120,7 @@ class Template:
         if options := setup["program"]["coverage"]:
             _measure_coverage(options)
         main_module.install(setup["program"])
+        self._own_files = OwnFiles()
         pinning.install(sources)
 
     def preload_and_serve(self, pools: list[tuple[str, str | None]]) -> NoReturn:
@@ -159,6 +161,8 @@ class Template:
             self._orders += channel.receive()
             while self._orders:
                 self._start_worker(self._orders.pop(0))
+            if self._workers:  # Not sooner, or the first of them would wait for it.
+                self._own_files.copy()
             self._reap()
         self._free_ports()
         self._outlive_workers()

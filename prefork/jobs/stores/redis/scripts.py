@@ -1,7 +1,7 @@
 """The Lua files beside this one, put together after the constants that they share with Python."""
 
 import hashlib
-from importlib.resources import files
+import pkgutil
 
 from prefork.jobs.model import EVERY_TASK, SECRET_DIGITS
 from prefork.jobs.stores import base
@@ -12,12 +12,19 @@ _SHARED = (
 )
 
 
+def _read(part: str) -> str:
+    """Through the package's loader, which keeps a release on the scripts that it began with."""
+    source = pkgutil.get_data(__package__, f"{part}.lua")
+    assert source is not None
+    return source.decode()
+
+
 class Script:
     def __init__(self, *parts: str, ending: str = "") -> None:
         values = {name: repr(getattr(base, name)) for name in _SHARED}
         values |= {"EVERY_TASK": repr(EVERY_TASK), "SECRET_DIGITS": repr(SECRET_DIGITS)}
         values["ENDINGS"] = "{" + ", ".join(f"{name} = {text!r}" for name, text in base.ENDINGS.items()) + "}"
-        code = "".join(files(__package__).joinpath(f"{part}.lua").read_text() for part in parts) + ending
+        code = "".join(map(_read, parts)) + ending
         self.source = (
             "".join(f"local {name} = {value}; " for name, value in values.items() if name in code) + code
         )
