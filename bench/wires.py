@@ -116,6 +116,8 @@ class Http2(Wire):
         super().__init__()
         self._h2 = H2Connection(H2Configuration(client_side=True))
         self._h2.initiate_connection()
+        self._h2.remote_settings.initial_window_size = 65535  # RFC 9113's, where jh2 would assume 6M
+        self._h2.remote_settings.acknowledge()
         self._unsent: dict[int, bytes] = {}
 
     def ask(self, request: bytes) -> asyncio.Future[Answer]:

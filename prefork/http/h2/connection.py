@@ -36,6 +36,7 @@ _WORTH_A_FRAME = 1024  # DATA of this size is no flood, even if nobody wants it 
 _LAST_CALL = b"lastcall"
 _OUR_SETTINGS = {
     frames.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
+    frames.INITIAL_WINDOW_SIZE: FIRST_WINDOW,  # It is the default, but clients built on jh2 assume 6M unless told.
     frames.MAX_HEADER_LIST_SIZE: MAX_HEAD,
     frames.ENABLE_CONNECT_PROTOCOL: 1,
 }
