@@ -25,6 +25,7 @@ from prefork.process.roster import BACKLOG, QUEUE_FIRST
 
 _TURN = 0.001  # seconds of taking work, beyond what a round of the connections in hand would take
 _STEP_ASIDE = 0.001
+_LOOK_AGAIN = 0.005
 _OUT_OF_DESCRIPTORS = 0.1
 
 
@@ -132,6 +133,8 @@ class Intake:
             if not insist and load.surplus() > 2:
                 self._deferred = began
                 return self.pause(_STEP_ASIDE)
+            if load.is_at_cap(began):
+                return self.pause(_LOOK_AGAIN)
             if lane.is_full():
                 self._make_room(self._sources)
             if fd in self._paused or not self._sources[fd]():

@@ -6,12 +6,16 @@ So a lane keeps loans only while its handlers are quick, and a round of all that
 A synchronous lane takes a request only when it has finished the last. An event loop looks free whenever its
 requests are awaiting, although their work is still to come. So it books each request at the mean cost of the
 recent ones, and takes no more while it is booked too far ahead. The rest wait where any worker can take them.
+Work that waits for something other than the loop is the concern of `inner_queue`.
 """
 
+import math
+from collections.abc import Callable
 from time import monotonic, thread_time
 from typing import NamedTuple
 
 from prefork.lending.borrower import Seat
+from prefork.lending.inner_queue import InnerQueue
 from prefork.process.reactor import Reactor
 from prefork.process.roster import ABSENT, STRAIN
 from prefork.process.scoreboard import HELD, SPENT
@@ -47,7 +51,13 @@ class _Reading(NamedTuple):
 
 
 class Load:
-    def __init__(self, seat: Seat, lane: int, reactor: Reactor, blocking: bool) -> None:
+    """`in_hand(age)` counts the lane's requests that are unanswered after at least that long."""
+
+    def __init__(
+        self, seat: Seat, lane: int, reactor: Reactor, blocking: bool, in_hand: Callable[[float], int]
+    ) -> None:
+        self.inner_queue = InnerQueue(in_hand)
+        self._in_hand = in_hand
         self.keeps_loans = lane == 0  # Other threads would only contend for the GIL.
         self.mean_cost = 0.0  # how long a request has lately kept others waiting
         self.busy = 0.0  # the share of the time between the last two reviews
@@ -100,11 +110,20 @@ class Load:
             self._requests = self._requests * fading + max(since.handled, 0)
             # A request's work may come at its start or at its end, so each counts for half.
             self._halves = self._halves * fading + (max(since.taken, 0) + max(since.handled, 0)) / 2
+        if not self._blocking:
+            self.inner_queue.review(self._last.time, max(since.handled, 0))
         if since.handled > 0:
             self.mean_cost = self._cost / self._requests
             quick = self.mean_cost < SLOW_HANDLER * 2 ** self._seat.roster.flags[STRAIN]
             overfull = self.busy > _SATURATED and self.held * self.mean_cost > _LONGEST_ROUND
-            self.keeps_loans = self._first and quick and not (overfull or self._leaving)
+            capped = self.inner_queue.cap < math.inf  # A request on a kept loan could not be made to wait.
+            self.keeps_loans = self._first and quick and not (overfull or capped or self._leaving)
+
+    def is_at_cap(self, now: float) -> bool:
+        if self.held < self.inner_queue.cap or self._in_hand(0) < self.inner_queue.cap:
+            return False
+        self.inner_queue.note_cap_reached(now)
+        return True
 
     def book(self, now: float) -> float:
         """A request has been taken. Returns how long to wait before taking another."""

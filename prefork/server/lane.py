@@ -22,7 +22,7 @@ from prefork.lending.borrower import Borrower, Seat
 from prefork.lending.intake import Intake
 from prefork.lending.load import Load
 from prefork.lending.refusals import Cause
-from prefork.lending.table import LEASE
+from prefork.lending.table import DIRTY, LEASE, unanswered
 from prefork.net.peer import Address, Endpoint, Peer, TrustedProxies
 from prefork.net.space import Space
 from prefork.process.poller import READ
@@ -72,7 +72,7 @@ class Lane:
         self.on_finished: Callable[[], object] = reactor.stop
 
         self.draining = Draining()
-        self.load = Load(seat, index, reactor, blocking)
+        self.load = Load(seat, index, reactor, blocking, self._count_in_hand)
         self.meter = Meter(page, site.access_log, self._after_slow_request)
         self.field_parser = FieldParser()
         self.borrower = Borrower(seat, index, reactor, self._on_lapse, escrow=bool(settings.timeout))
@@ -213,9 +213,19 @@ class Lane:
     def _after_slow_request(self, took: float) -> None:
         if not self.blocking:
             self.pulse()  # One turn of a busy loop can be long, although no request is stuck.
+            self.load.inner_queue.note_slow_answer(took)
         elif took > LEASE and self.load.keeps_loans:
             self.load.review()
             self.load.publish(len(self.transports))
+
+    def _count_in_hand(self, age: float) -> int:
+        """Requests that are unanswered after at least this long."""
+        if not age:
+            return self.page.table().count(DIRTY)
+        before = monotonic() - age
+        return sum(
+            self.transports[fd].since < before for fd in unanswered(self.page) if fd in self.transports
+        )
 
     def attend(self, transport: Transport) -> None:
         now = monotonic()
