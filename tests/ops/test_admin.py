@@ -144,7 +144,7 @@ def test_a_request_may_arrive_in_pieces(server):
     [
         (request_bytes("/healthz", "HEAD"), b"HTTP/1.1 200", b"\r\n\r\n"),
         (request_bytes("/metrics", "POST", body=bytes(100_000)), b"HTTP/1.1 405", b"Method Not Allowed\n"),
-        (b"GET /healthz HTTP/1.1\r\nno colon\r\n\r\n", b"HTTP/1.1 400", b"not valid HTTP.\n"),
+        (b"GET /healthz HTTP/1.1\r\nno colon\r\n\r\n", b"HTTP/1.1 400", b"is malformed.\n"),
     ],
     ids=["HEAD", "POST", "malformed"],
 )
