@@ -23,6 +23,7 @@ _CPUS_EACH = 4  # A front keeps up with several workers that run a framework.
 _LONGEST_FIRST_STEP = 5.0
 # Of the master's descriptors. The rest are for the pairs, without which nobody is served.
 _FOR_NEWCOMERS = 1 / 8
+_FEWEST_PAIRS = 24  # However low the limit on descriptors, the master's spare ones cover these.
 _TIDY = 0.25
 
 
@@ -124,9 +125,8 @@ class Fronts:
 
     def _on_pairs(self, _front: Child, message: Message) -> None:
         """A pair that the master had no descriptor for has been closed, which its front sees."""
-        room = lending.capacity(self._supervisor) - sum(
-            each.connections for each in self._view.desks.values()
-        )
+        taken = sum(each.connections for each in self._view.desks.values())
+        room = max(lending.capacity(self._supervisor), _FEWEST_PAIRS) - taken
         for count, (slot, fd) in enumerate(zip(message["slots"], message.get("fds", ()), strict=False)):
             if count < room:
                 self._desks[slot].admit(fd)

@@ -172,6 +172,13 @@ def test_each_request_is_logged_and_counted_once_whoever_answers_it(secure):
         assert server.log.count(f"127.0.0.1 {line}") == 1
 
 
+def test_a_very_low_limit_on_descriptors_still_serves(secure):
+    with connect(
+        secure("sample:wsgi", workers=2, command=[need("prlimit"), "--nofile=128", *PREFORK])
+    ) as client:
+        assert client.ask().status == 200
+
+
 def test_with_more_clients_than_descriptors_every_one_is_answered(secure):
     server = secure("sample:asgi", command=[need("prlimit"), "--nofile=256", *PREFORK])
 
