@@ -8,6 +8,7 @@ import logging
 import math
 import threading
 import time
+from collections import deque
 
 from prefork.jobs.errors import StoreError
 from prefork.jobs.model import Claim
@@ -17,7 +18,11 @@ logger = logging.getLogger("prefork.jobs")
 
 MAX_LINES = 10_000
 REPORT_INTERVAL = 0.05
+RETRY_INTERVAL = 0.2
 MOMENT = 0.02
+
+Report = tuple[float, str | None]
+"""A percentage and a message."""
 
 
 class Courier:
@@ -27,7 +32,7 @@ class Courier:
         self._changed = threading.Condition()
         self._lines: list[str] = []
         self._room = MAX_LINES
-        self._progress: tuple[float, str | None] | None = None
+        self._progress: Report | None = None
         self._progress_due = -math.inf
         self._writing = self._closed = False
         self._thread = threading.Thread(target=self._run, name="prefork-job-reports", daemon=True)
@@ -78,20 +83,47 @@ class Courier:
                 if self._progress and time.monotonic() >= self._progress_due:
                     progress, self._progress = self._progress, None
                     self._progress_due = -math.inf if self._closed else time.monotonic() + REPORT_INTERVAL
-            if not deliver(self._store, self._claim, lines, progress):
-                with self._changed:
-                    self._room = 0
+            self._deliver(deque(lines), progress)
+
+    def _deliver(self, lines: deque[str], progress: Report | None) -> None:
+        """Tries for as long as the job runs. After that its outcome must not wait, since a full store takes those."""
+        while True:
+            last_try = self._closed
+            try:
+                has_room = _write(self._store, self._claim, lines, progress)
+                break
+            except StoreError as error:
+                if last_try:
+                    _warn(self._claim, error)
+                    return
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed, RETRY_INTERVAL)
+                lines += self._lines
+                progress, self._progress, self._lines = self._progress or progress, None, []
+        if not has_room:
+            with self._changed:
+                self._room = 0
 
 
-def deliver(store: Store, claim: Claim, lines: list[str], progress: tuple[float, str | None] | None) -> bool:
-    """Returns whether the log has room for more."""
+def deliver(store: Store, claim: Claim, lines: list[str], progress: Report | None) -> None:
+    """One try, for a caller that has no courier."""
     try:
-        if progress:
-            store.report(claim, *progress)
-        for line in lines:
-            if store.append_log(claim, line, MAX_LINES) >= MAX_LINES:
-                store.append_log(claim, f"(The log ends at {MAX_LINES:,} lines.)", MAX_LINES + 1)
-                return False
+        _write(store, claim, deque(lines), progress)
     except StoreError as error:
-        logger.warning("Progress or log lines of job %s were dropped. %s", claim.id, error)
+        _warn(claim, error)
+
+
+def _write(store: Store, claim: Claim, lines: deque[str], progress: Report | None) -> bool:
+    """Takes each line out of `lines` once it is stored. Returns whether the log has room for more."""
+    if progress:
+        store.report(claim, *progress)
+    while lines:
+        if store.append_log(claim, lines[0], MAX_LINES) >= MAX_LINES:
+            store.append_log(claim, f"(The log ends at {MAX_LINES:,} lines.)", MAX_LINES + 1)
+            return False
+        lines.popleft()
     return True
+
+
+def _warn(claim: Claim, error: StoreError) -> None:
+    logger.warning("Progress or log lines of job %s were dropped. %s", claim.id, error)

@@ -111,15 +111,17 @@ class AttemptPolicy(NamedTuple):
     attempts: int | None = None
     timeout: float | None = None
     backoff: Backoff = DEFAULT_BACKOFF
+    joins: bool = False  # The job comes after others.
 
     def encode(self) -> str:
-        return json.dumps([self.attempts, self.timeout, *astuple(self.backoff)], separators=(",", ":"))
+        fields = [self.attempts, self.timeout, *astuple(self.backoff), *([True] if self.joins else [])]
+        return json.dumps(fields, separators=(",", ":"))
 
 
 @lru_cache(maxsize=256)
 def decode_policy(text: str) -> AttemptPolicy:
-    attempts, timeout, *backoff = json.loads(text)
-    return AttemptPolicy(attempts, timeout, Backoff(*backoff[:4]))
+    attempts, timeout, *rest = json.loads(text)
+    return AttemptPolicy(attempts, timeout, Backoff(*rest[:4]), any(rest[4:5]))
 
 
 def succeeded(claim: Claim, result: str) -> Outcome:

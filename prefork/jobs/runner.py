@@ -166,6 +166,9 @@ class Runner:
     def _perform(self, page: JournalPage, claim: Claim, began: float) -> tuple[Outcome, float]:
         """Also returns when it ended."""
         job = RunningJob(self._queue, claim)
+        if rules.decode_policy(claim.policy).joins:
+            job.read_ahead()
+            began = time.monotonic()
         attempt = self._attempts[page] = Attempt(claim, began)
         page.begin(began)
         self._observer.began(claim)

@@ -170,7 +170,8 @@ def is_label(text: object) -> bool:
 
 
 def _order(task: str, options: Options) -> Order:
-    policy = AttemptPolicy()
+    after = _ids(options.get("after", ()))
+    policy = AttemptPolicy(joins=bool(after))
     if "attempts" in options:
         policy = policy._replace(attempts=at_least_one("attempts", options["attempts"]))
     if (timeout := options.get("timeout")) is not None:
@@ -193,6 +194,4 @@ def _order(task: str, options: Options) -> Order:
     elif expires is not None:
         expires_in = seconds("expires", expires, positive=True)
     priority, delay = priority_number(options.get("priority", 0)), seconds("delay", options.get("delay", 0))
-    return Order(
-        task, policy.encode(), priority, delay, run_at, expires_in, expires_at, _ids(options.get("after", ()))
-    )
+    return Order(task, policy.encode(), priority, delay, run_at, expires_in, expires_at, after)

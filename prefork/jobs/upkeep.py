@@ -184,6 +184,8 @@ class Upkeep:
 
     def _keep_schedules(self, terms: Terms) -> None:
         """By the newest worker's terms. A store that is too full for this still gets all the rest."""
+        if self._ticks_outage.failures and time.monotonic() < self._fire_at:
+            return
         old = self._declared
         try:
             if not old or (old.periodic, old.known) != (terms.periodic, terms.known):

@@ -131,6 +131,14 @@ def total():
     return [job.result for job in current_job().after]
 
 
+@queue.task
+async def gated_total(name):
+    await agated(name)
+    results = total()
+    note(f"{name}-done")
+    return results
+
+
 @queue.task(concurrency=1, key="account")
 def per_account(account, name):
     note(name)
@@ -145,6 +153,12 @@ def chatty(name):
         current_job().progress(step, 50)
         current_job().log("Step %d", step)
     note(f"{name}-done")
+
+
+@queue.task
+def chatty_then_gated(name):
+    chatty(name)
+    pass_gate(f"{name}-end")
 
 
 def handler(request):

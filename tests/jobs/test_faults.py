@@ -287,3 +287,21 @@ def test_a_claim_that_its_living_worker_knows_nothing_of_is_given_back(queue, wo
     assert hand.one().id == job.id
     until(lambda: job.refresh().state == "queued")
     assert job.attempts == 0
+
+
+def test_an_outage_holds_up_no_join_and_loses_no_report_of_a_job_that_outlasts_it(own_redis, work, runs):
+    work("--threads", 2, url=own_redis.url)
+    with closing(Queue(own_redis.url)) as queue:
+        join = queue.named("gated_total").options(after=queue.enqueue("quick", "part")).enqueue("join")
+        chatty = queue.enqueue("chatty_then_gated", "a")
+        runs.pid("join"), runs.pid("a")
+        own_redis.client.shutdown()
+        own_redis.kill()
+        runs.open("join"), runs.open("a")
+        runs.pid("join-done"), runs.pid("a-done")
+        own_redis.start()
+        assert join.wait(GUARD) == ["part"]
+        until(lambda: len(chatty.log()) == 50 and chatty.refresh().progress == 98)
+        runs.open("a-end")
+        chatty.wait(GUARD)
+        assert chatty.log() == [f"Step {step}" for step in range(50)]
