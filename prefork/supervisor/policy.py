@@ -304,6 +304,8 @@ class Policy:
         )
         if not self.started or self.candidate:
             self._has_template(target, now)
+        if self.lasting:  # No reload will bring it a new one, and a front that dies must not wait for one.
+            self._has_template(self.lasting, now)
         self.full_pools.clear()
         # The empty slots come first: the reload may be the cure for whatever emptied them.
         for slot, workers in sorted(occupants.items(), key=lambda each: len(each[1])):

@@ -172,6 +172,15 @@ def test_each_request_is_logged_and_counted_once_whoever_answers_it(secure):
         assert server.log.count(f"127.0.0.1 {line}") == 1
 
 
+def test_a_front_outlives_its_template_which_is_replaced(secure):
+    server = secure("sample:wsgi")
+    with connect(server) as client:
+        os.kill(template := psutil.Process(*titled(server, "front")).ppid(), signal.SIGKILL)
+        until(lambda: len({*titled(server, "template")} - {template}) == 2)
+        assert client.ask().status == 200
+    assert server.stop() == 0
+
+
 def test_a_very_low_limit_on_descriptors_still_serves(secure):
     with connect(
         secure("sample:wsgi", workers=2, command=[need("prlimit"), "--nofile=128", *PREFORK])
