@@ -2,6 +2,7 @@
 
 import contextvars
 import os
+import sys
 import time
 from collections.abc import Coroutine
 from itertools import count
@@ -39,5 +40,18 @@ def _run_in_thread(coroutine: Coroutine[Any, Any, Any]) -> Any:
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
+    if "django.db" in sys.modules and not _has_running_loop():
+        from prefork.jobs.django import run_here
+
+        return run_here(coroutine)
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()
+
+
+def _has_running_loop() -> bool:
+    import asyncio
+
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False

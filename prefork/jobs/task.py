@@ -3,6 +3,7 @@
 Everything that can be checked is checked here, in the producer, before anything is stored.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack
@@ -15,6 +16,7 @@ from prefork.jobs.identity import Outline
 from prefork.jobs.job import Job
 from prefork.jobs.model import EVERY_TASK, Entry, Order, is_id
 from prefork.jobs.rules import AttemptPolicy, Backoff, Seconds, at_least_one, priority_number, seconds
+from prefork.jobs.stores import INLINE_URL
 
 if TYPE_CHECKING:
     from prefork.jobs.queue import Queue
@@ -120,6 +122,10 @@ class Task(Generic[P, R]):
     async def _submit_in_thread(self, calls: list[Call]) -> list[Job[R]]:
         import asyncio
 
+        if self.queue.url == INLINE_URL and "django.db" in sys.modules:
+            from prefork.jobs.django import run_with_queries
+
+            return list(await run_with_queries(lambda: self._submit(calls)))
         return await asyncio.to_thread(self._submit, calls)
 
     def _calls(self, calls: Iterable[Sequence[Any] | Mapping[str, Any]]) -> Iterable[Call]:

@@ -137,6 +137,16 @@ def test_enqueue_on_commit_waits_for_the_commit_and_a_rollback_drops_it(queue, s
 
 
 @on_sqlite
+def test_inline_jobs_use_the_tests_own_connection_however_they_are_enqueued(shell):
+    shell("""
+        from asgiref.sync import async_to_sync
+        with queue.inline():
+            for each in (backend_pid, abackend_pid):
+                assert each.enqueue().wait() == async_to_sync(each.aenqueue)().wait() == backend_pid()
+    """)
+
+
+@on_sqlite
 def test_djangos_own_tasks_run_on_the_queue(queue, work, project, shell):
     work(app="prefork.jobs.django:queue", **project)
     shell("""

@@ -6,11 +6,12 @@
 # mypy: disable-error-code="import-untyped, import-not-found"
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import Any
 
 import django
-from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from asgiref.sync import ThreadSensitiveContext, async_to_sync, sync_to_async
 from django.apps import apps
 from django.conf import settings
 from django.core.cache import caches
@@ -44,6 +45,20 @@ def look_after_connections(of: Queue) -> None:
 
 def on_commit(enqueue: Callable[[], object]) -> None:
     transaction.on_commit(enqueue)
+
+
+def run_here(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """For inline mode: the coroutine's queries run on this thread, and so in the test's transaction."""
+
+    async def run() -> Any:
+        return await coroutine
+
+    return async_to_sync(run)()
+
+
+async def run_with_queries(function: Callable[[], Any]) -> Any:
+    """For inline mode: on the thread where the caller's own queries run."""
+    return await sync_to_async(function)()
 
 
 @contextmanager
