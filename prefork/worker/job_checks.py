@@ -29,16 +29,21 @@ def choose_tasks(queue: Queue, wanted: Iterable[str], left_to_others: Iterable[s
 
 
 def check_location(queue: Queue, typed_directory: str, previous: str | None) -> None:
-    """A file named by a relative path must not move with each release. `previous` is the running release's store."""
+    """A store's file must not move with each release. `previous` is the running release's store."""
     if queue.url == INLINE_URL:
         raise PreforkError(f"A queue at {INLINE_URL} runs its jobs itself, so workers would find none.")
     given, path = sqlite_path(queue.given_url), sqlite_path(queue.url)
-    if not (given and path) or os.path.isabs(given):
+    if not (given and path):
         return
-    release = _release_around(Path(typed_directory))
-    old = sqlite_path(previous or "")
-    moved = old and old != path and os.path.basename(old) == os.path.basename(path)
-    if moved or (release and Path(path).is_relative_to(release)):
+    typed, old = Path(typed_directory), sqlite_path(previous or "")
+    moved = bool(old and old != path and os.path.basename(old) == os.path.basename(path))
+    links = [parent / "current" for parent in (*typed.parents, *typed.resolve().parents)]
+    if os.path.isabs(given):  # It may have been moved on purpose, or built from `__file__`.
+        links += [typed, *typed.parents] if moved else []
+        moved = False
+    elif len(typed.parts) > 2:  # macOS's /tmp is a link.
+        links.append(typed)
+    if moved or any(_leads_around(link, typed.resolve(), Path(path)) for link in links):
         raise PreforkError(
             f"The jobs would be kept in {path}, which belongs to one release, so a deploy would leave them behind. "
             "Set PREFORK_JOBS_URL to a file outside the releases, such as sqlite:////var/lib/app/jobs.db. If there "
@@ -46,13 +51,6 @@ def check_location(queue: Queue, typed_directory: str, previous: str | None) -> 
         )
 
 
-def _release_around(typed: Path) -> Path | None:
-    """Where a symlink leads that was given as the directory, or that is called `current` and leads around it."""
-    here = typed.resolve()
-    if typed.is_symlink() and len(typed.parts) > 2:  # macOS's /tmp is a link.
-        return here
-    links = (parent / "current" for parent in (*typed.parents, *here.parents))
-    return next(
-        (link.resolve() for link in links if os.path.islink(link) and here.is_relative_to(link.resolve())),
-        None,
-    )
+def _leads_around(link: Path, *places: Path) -> bool:
+    """Whether this is a symlink to a directory that holds all the places."""
+    return os.path.islink(link) and all(place.is_relative_to(link.resolve()) for place in places)

@@ -204,3 +204,21 @@ def test_a_store_inside_a_release_is_refused_at_the_start_or_at_the_reload(launc
     (tmp_path / "live").symlink_to("apps/2")
     assert not server.reload()
     assert "PREFORK_JOBS_URL" in server.log
+
+
+@pytest.mark.parametrize("link", ["current", "live"])
+def test_so_is_one_whose_absolute_path_is_built_from_the_apps_own(launch, write, tmp_path, link):
+    code = "from prefork.jobs import Queue\nqueue = Queue(f'sqlite:///{__file__}.db')"
+    for release in "12":
+        write(f"releases/{release}/app.py", code)
+    (tmp_path / link).symlink_to("releases/1")
+    server = launch("work", "app:queue", "--workers", 1, "--chdir", link)
+    if link == "current":
+        assert server.wait() == 1
+    else:
+        server.wait_log("Running with")
+        assert server.reload()
+        (tmp_path / link).unlink()
+        (tmp_path / link).symlink_to("releases/2")
+        assert not server.reload()
+    assert "PREFORK_JOBS_URL" in server.log
