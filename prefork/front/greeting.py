@@ -110,7 +110,10 @@ class _Handshake(_Step):
 
     def on_data(self, data: bytes) -> None:
         transport = self._transport
-        transport.peer.scheme, transport.peer.security = "https", self._sock.security()
+        try:
+            transport.peer.scheme, transport.peer.security = "https", self._sock.security()
+        except (OSError, ValueError):
+            return transport.close()
         kind = Http2Session if self._sock.selected_alpn_protocol() == "h2" else Http1Session
         self._give_way(kind(self._host, transport), data)
 

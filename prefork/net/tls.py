@@ -86,7 +86,10 @@ class TlsSocket(ssl.SSLSocket, Encrypting):
         return super().detach()
 
     def security(self) -> Security:
-        """Once the handshake is over."""
+        """Once the handshake is over.
+
+        Raises ValueError if the connection has broken since, and that or OSError if a certificate is unreadable.
+        """
         name, certificate = (self.cipher() or ("",))[0], None
         if der := self.getpeercert(binary_form=True):
             facts: Any = self.getpeercert()

@@ -2,12 +2,12 @@
 
 import os
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 import trustme
 
-from tests.front.support import AUTHORITY, TRUSTING, connect, issue, name_served
+from tests.front.support import AUTHORITY, TRUSTING, connect, issue, name_served, titled
 from tests.http.support import INTERFACES, websocket
 from tests.support import GUARD, request_bytes
 
@@ -57,6 +57,25 @@ def test_slow_and_mistaken_handshakes_hold_no_worker_and_expire(secure, interfac
             assert client.ask().status == 200
         assert {client.rest() for client in stalled} == {b""}
     assert server.stop() == 0 and "ERROR" not in server.log
+
+
+def test_a_connection_that_breaks_as_its_handshake_ends_costs_no_other(secure):
+    """The end of the handshake, a full record and a corrupt one are all met in one read."""
+    server, incoming, outgoing = secure("sample:wsgi"), ssl.MemoryBIO(), ssl.MemoryBIO()
+    tls = TRUSTING.wrap_bio(incoming, outgoing, server_hostname=server.host)
+    with connect(server) as bystander, server.connect() as broken:
+        fronts = titled(server, "front")
+        while not tls.version():
+            try:
+                tls.do_handshake()
+            except ssl.SSLWantReadError:
+                broken.send(outgoing.read())
+                incoming.write(broken.sock.recv(1 << 16))
+        tls.write(bytes(16384))
+        broken.send(outgoing.read() + b"\x17\x03\x03\x00\x20" + bytes(32))
+        with suppress(ConnectionResetError):
+            broken.rest()
+        assert bystander.ask().status == 200 and titled(server, "front") == fronts
 
 
 def test_only_modern_ciphers_are_offered(secure):
