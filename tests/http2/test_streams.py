@@ -13,6 +13,14 @@ from tests.http2.support import DATA, END_STREAM, connect, fields, frame, header
 from tests.support import until
 
 CONTENT = random.Random(1).randbytes(3_000_000)
+ENDLESS = """
+import time
+def app(environ, start_response):
+    start_response("200 OK", [])
+    while environ["PATH_INFO"] == "/endless":
+        yield b"."
+        time.sleep(0.01)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -224,6 +232,13 @@ def test_a_websocket_can_be_refused(client):
 def test_an_ordinary_answer_does_not_pass_for_a_websocket(serve):
     with connect(serve("sample:wsgi", "--h2c")) as client:
         assert open_websocket(client)[1].status == 501
+
+
+def test_an_endless_answer_to_a_websocket_does_not_keep_its_worker(serve, write):
+    write("endless.py", ENDLESS)
+    with connect(serve("endless:app", "--h2c", "--workers", 1)) as client:
+        assert open_websocket(client, "/endless")[1].status == 501
+        assert client.ask().status == 200
 
 
 @pytest.fixture(scope="module")

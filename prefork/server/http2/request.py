@@ -79,7 +79,7 @@ class Http2Request(Request):
             if self.over or answer is None:
                 return
             if self.stream.is_tunnel and answer.status < 300:  # The client would take this for consent.
-                return self.tell(501, "There is no WebSocket at this address.")
+                return self.refuse(BadMessage(501, "There is no WebSocket at this address."))
             if answer.status in BODYLESS or self.head.method == "HEAD":
                 size, last = 0, True
             elif self._left is not None:
