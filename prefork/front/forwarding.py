@@ -114,6 +114,7 @@ class _Ride(Relay):
     """One request's way through a pair."""
 
     batches = True
+    leaving_code = 1012  # "service restart", as a worker says with no front
     passed_on: set[Head]
     _client_ended = False
 

@@ -41,6 +41,7 @@ class Relay(Exchange):
     # Send once the reactor has dealt with the events that came with this request. Sends that run back to back are
     # cheaper than sends between Python, which evicts the kernel from the CPU's caches, and nothing is waited for.
     batches = False
+    leaving_code = 1001  # "going away", which a WebSocket is told when this process leaves
 
     # Most requests never change or read these, so the class holds their first values.
     _left: int | None = 0  # of the answer's body; None if only its end will tell
@@ -176,7 +177,7 @@ class Relay(Exchange):
         assert upstream
         self.on_answer(101, monotonic())
         answer.lines += self.added
-        Tunnel(self.request, upstream, self.pool).open(answer, early)
+        Tunnel(self.request, upstream, self.pool, self.leaving_code).open(answer, early)
 
     def _begin_answer(self, reply: Reply, body: bytes) -> None:
         self._reply, self.message = reply, None

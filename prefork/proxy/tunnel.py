@@ -10,7 +10,7 @@ from prefork.proxy.pool import Pool
 from prefork.proxy.upstream import Upstream
 from prefork.server.request import Exchange, Request
 
-_GOING_AWAY = b"\x88\x02" + (1001).to_bytes(2)
+_CLOSE = b"\x88\x02"  # a frame that holds only a code
 _LAST_WORDS = 2.0  # how long the two sides have to finish closing
 _EXTENDED_LENGTH = {126: 2, 127: 8}
 
@@ -49,10 +49,11 @@ class Frames:
 class Tunnel(Exchange):
     """It takes over `upstream`, and the request's place in the backend's load."""
 
-    def __init__(self, request: Request, upstream: Upstream, pool: Pool) -> None:
+    def __init__(self, request: Request, upstream: Upstream, pool: Pool, leaving_code: int) -> None:
         self._request = request
         self._upstream = upstream
         self._pool = pool
+        self._goodbye = _CLOSE + leaving_code.to_bytes(2)
         self._frames = Frames()
         self._open = True
         self._leaving = self._said_goodbye = False
@@ -92,7 +93,7 @@ class Tunnel(Exchange):
         size = self._frames.advance(data, to_boundary=self._leaving)
         if self._leaving and self._frames.at_boundary:
             # The client answers with a close frame of its own, which tells the backend.
-            data, self._said_goodbye = data[:size] + _GOING_AWAY, True
+            data, self._said_goodbye = data[:size] + self._goodbye, True
             self._deadline = monotonic() + _LAST_WORDS
         if data:
             self._request.send(data)

@@ -10,10 +10,12 @@ from pathlib import Path
 
 import psutil
 import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect as connect_websocket
 
-from tests.front.support import FILES, Gate, connect, issue, metrics, titled
+from tests.front.support import FILES, TRUSTING, Gate, connect, issue, metrics, titled
 from tests.http.support import send_until_stalled
-from tests.support import PREFORK, is_gone, need, request_bytes, until
+from tests.support import GUARD, PREFORK, is_gone, need, request_bytes, until
 
 INTERFACES = ["handler", "wsgi", "asgi"]
 
@@ -252,3 +254,23 @@ def test_the_proxy_has_the_same_front(serve, launch, tmp_path):
         assert proxy.reload()
         reply = client.ask()
         assert (reply.status, reply.headers["Connection"]) == (200, None) and "PREFORK" not in reply.text
+
+
+def test_a_stop_closes_a_websocket_with_the_same_code_as_with_no_front(secure, write):
+    write(
+        "chat.py",
+        """
+        async def app(scope, receive, send):
+            await receive()
+            await send({"type": "websocket.accept"})
+            print("the app heard", (await receive())["code"], flush=True)
+        """,
+    )
+    server = secure("chat:app", "--lifespan", "off")
+    sock = socket.create_connection((server.host, server.port), GUARD)
+    with connect_websocket(f"wss://{server.host}/", ssl=TRUSTING, sock=sock) as websocket:
+        server.signal(signal.SIGTERM)
+        with pytest.raises(ConnectionClosed) as closed:
+            websocket.recv(GUARD)
+    assert closed.value.rcvd.code == 1012
+    server.wait_log("the app heard 1012")
