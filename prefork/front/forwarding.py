@@ -71,7 +71,7 @@ class Forwarder:
         ride = _Ride(request, pool, _head_for_worker(head, request.peer), self._parser, added)
         ride.passed_on = self.passed_on
         ride.start()
-        if not request.over:  # as it is if there was no descriptor for a pair
+        if not (request.over or request.more):  # It is over if there was no descriptor for a pair.
             self.passed_on.add(head)
 
     def _find_slot(self, sticky: Sticky, request: Request) -> tuple[PairPool, bytes]:
@@ -117,6 +117,15 @@ class _Ride(Relay):
     leaving_code = 1012  # "service restart", as a worker says with no front
     passed_on: set[Head]
     _client_ended = False
+
+    def on_body(self, piece: bytes, more: bool) -> None:
+        """Until the body is whole or answered, the request is the front's to count: only it knows why one ends."""
+        if not more:
+            self.passed_on.add(self.head)
+        super().on_body(piece, more)
+
+    def on_answer(self, status: int, now: float) -> None:
+        self.passed_on.add(self.head)
 
     def on_eof(self) -> None:
         """The worker decides what to make of a client that has closed its side, as it would with no front."""

@@ -212,7 +212,11 @@ class Http1Session(Session):
     def on_close(self) -> None:
         if request := self.request:
             exchange = request.exchange
-            request.finish(None if request.answering else CLIENT_LEFT)
+            if self.reader.in_body and not request.answering and request.peer is not self.transport.peer:
+                request.over, request.exchange = True, None  # Its front knows why, and counts it.
+                self.on_finished(keep_alive=False)
+            else:
+                request.finish(None if request.answering else CLIENT_LEFT)
             if exchange:
                 exchange.on_close()
 

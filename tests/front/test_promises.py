@@ -174,6 +174,22 @@ def test_each_request_is_logged_and_counted_once_whoever_answers_it(secure):
         assert server.log.count(f"127.0.0.1 {line}") == 1
 
 
+@pytest.mark.parametrize("interface", ["wsgi", "asgi"])
+def test_an_upload_is_logged_once_with_the_status_that_ended_it(secure, interface):
+    server = secure(f"sample:{interface}", "--access-log", "--max-body", "1K")
+    endings = {200: b"0\r\n\r\n", 413: b"800\r\n" + bytes(0x800), 400: b"nonsense\r\n", 499: b""}
+    for status, ending in endings.items():
+        with connect(server) as client:
+            headers = {"Transfer-Encoding": "chunked", "Expect": "100-continue"}
+            client.send(request_bytes(f"/digest?{status}", "POST", headers))
+            assert b" 100 " in client.file.readline() + client.file.readline()
+            client.send(b"1\r\nx\r\n" + ending)
+            assert not ending or client.read().status == status
+        server.wait_log(rf'digest\?{status} HTTP/1.1" {status}')
+    server.stop()
+    assert server.log.count('"POST /digest') == len(endings)
+
+
 def test_a_front_outlives_its_template_which_is_replaced(secure):
     server = secure("sample:wsgi")
     with connect(server) as client:
