@@ -66,7 +66,9 @@ class TlsSocket(ssl.SSLSocket, Encrypting):
             sent = self.write(data)
             while sent < len(data):
                 sent += self.write(memoryview(data)[sent:])
-        except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        except ssl.SSLWantReadError:  # Waiting for the socket to be writable would spin, since it is already.
+            raise OSError(errno.EPROTO, "The client left a message of TLS half sent") from None
+        except ssl.SSLWantWriteError:
             if not sent:
                 raise BlockingIOError from None
         return sent

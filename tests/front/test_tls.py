@@ -1,13 +1,16 @@
 """TLS."""
 
+import hmac
 import os
+import re
 import ssl
 from contextlib import ExitStack, suppress
 
 import pytest
 import trustme
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from tests.front.support import AUTHORITY, TRUSTING, connect, issue, name_served, titled
+from tests.front.support import AUTHORITY, TRUSTING, connect, issue, name_served, titled, trusting
 from tests.http.support import INTERFACES, websocket
 from tests.support import GUARD, request_bytes
 
@@ -59,23 +62,53 @@ def test_slow_and_mistaken_handshakes_hold_no_worker_and_expire(secure, interfac
     assert server.stop() == 0 and "ERROR" not in server.log
 
 
+def first_flight(client, context, data):
+    """What ends a handshake with the server and then sends `data`. It is left for the caller to send."""
+    incoming, outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+    tls = context.wrap_bio(incoming, outgoing, server_hostname="localhost")
+    while not tls.version():
+        try:
+            tls.do_handshake()
+        except ssl.SSLWantReadError:
+            client.send(outgoing.read())
+            incoming.write(client.sock.recv(1 << 16))
+    assert tls.cipher()[0] == "TLS_AES_256_GCM_SHA384"
+    tls.write(data)
+    return outgoing.read()
+
+
 def test_a_connection_that_breaks_as_its_handshake_ends_costs_no_other(secure):
     """The end of the handshake, a full record and a corrupt one are all met in one read."""
-    server, incoming, outgoing = secure("sample:wsgi"), ssl.MemoryBIO(), ssl.MemoryBIO()
-    tls = TRUSTING.wrap_bio(incoming, outgoing, server_hostname=server.host)
+    server = secure("sample:wsgi")
     with connect(server) as bystander, server.connect() as broken:
         fronts = titled(server, "front")
-        while not tls.version():
-            try:
-                tls.do_handshake()
-            except ssl.SSLWantReadError:
-                broken.send(outgoing.read())
-                incoming.write(broken.sock.recv(1 << 16))
-        tls.write(bytes(16384))
-        broken.send(outgoing.read() + b"\x17\x03\x03\x00\x20" + bytes(32))
+        broken.send(first_flight(broken, TRUSTING, bytes(16384)) + b"\x17\x03\x03\x00\x20" + bytes(32))
         with suppress(ConnectionResetError):
             broken.rest()
         assert bystander.ask().status == 200 and titled(server, "front") == fronts
+
+
+def second_record(key_log, content):
+    """As RFC 8446, 5.2 and 7.1 make it. The last byte of `content` is its type."""
+    secret = bytes.fromhex(re.search(r"CLIENT_TRAFFIC_SECRET_0 \w+ (\w+)", key_log)[1])
+    key, iv = (
+        hmac.digest(secret, size.to_bytes(2) + bytes([len(label)]) + label + b"\0\1", "sha384")[:size]
+        for label, size in ((b"tls13 key", 32), (b"tls13 iv", 12))
+    )
+    header = b"\x17\x03\x03" + (len(content) + 16).to_bytes(2)
+    return header + AESGCM(key).encrypt((int.from_bytes(iv) ^ 1).to_bytes(12), content, header)
+
+
+def test_half_a_key_update_ends_the_connection(secure, tmp_path):
+    """OpenSSL will write nothing until the rest has come, and the front must not spin until it does."""
+    server, context = secure("sample:wsgi", "--client-timeout", "1h"), trusting()
+    context.keylog_filename = keys = tmp_path / "keys"
+    with server.connect() as client:
+        request = first_flight(client, context, request_bytes(headers={"Connection": "close"}))
+        client.send(request + second_record(keys.read_text(), b"\x18\0\0\1\x16"))
+        with suppress(ConnectionResetError):
+            client.rest()
+    assert name_served(server) == "localhost" and "ERROR" not in server.log
 
 
 def test_only_modern_ciphers_are_offered(secure):
