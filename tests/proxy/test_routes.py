@@ -119,6 +119,15 @@ def test_hosts_and_stripping_reach_the_right_backend_with_the_right_path(proxy, 
     assert server.ask("/caf%C3%A9", headers={"Host": "other"}).text == web.address
 
 
+@pytest.mark.parametrize("flags", [(), ("--h2c",)])
+def test_a_fragment_cannot_carry_a_path_past_the_routes(proxy, backend, flags):
+    public = backend()
+    server = proxy("--route", f"/public={public.address}", *flags)
+    for path in ("/public/#/../../admin", "/public/?a=b#/../../admin"):
+        server.ask(path)
+    assert [each.target for each in public.requests] == ["/public/", "/public/?a=b"]
+
+
 def test_a_backend_that_is_listed_again_gets_another_share(proxy, backend):
     heavy, light = backend(), backend()
     by_name = f"localhost:{heavy.port}"

@@ -12,9 +12,9 @@ from prefork.http.head import TOKEN, Head, layouts
 
 MAX_HEAD = 65536
 
-# A path, a query and a fragment, which no client should send and which is dropped.
-TARGET = rb'([!"$->@-~\x80-\xff]*)(?:\?([!"$-~\x80-\xff]*))?(?:#[!-~\x80-\xff]*)?'
-_REQUEST_LINE = re.compile(rb"((%b) (%b) HTTP/(\d\.\d))\r\n" % (TOKEN, TARGET)).match
+# Its groups are the target, its path and its query. A fragment, which no client should send, is in none of them.
+TARGET = rb'(([!"$->@-~\x80-\xff]*)(?:\?([!"$-~\x80-\xff]*))?)(?:#[!-~\x80-\xff]*)?'
+_REQUEST_LINE = re.compile(rb"((%b) %b HTTP/(\d\.\d))\r\n" % (TOKEN, TARGET)).match
 _FULL_URL = re.compile(rb"(?i:https?)://([^/]+)(.*)").fullmatch
 IS_HOST = re.compile(rb"(?:[A-Za-z0-9._~!$&'()*+,;=%-]*|\[[\w:.%]+\])(?::[0-9]*)?").fullmatch
 _BLANK_LINES = re.compile(rb"[\r\n]+").match

@@ -21,7 +21,7 @@ Texts = tuple[bytes, ...]
 
 _PSEUDO = frozenset({b":method", b":scheme", b":authority", b":path", b":protocol"})
 _IS_TOKEN = re.compile(TOKEN).fullmatch
-_REQUEST_LINE = re.compile(rb"(%b) ((?=/|\* )%b) HTTP/2" % (TOKEN, TARGET)).fullmatch
+_REQUEST_LINE = re.compile(rb"(%b) (?=/|\* )%b HTTP/2" % (TOKEN, TARGET)).fullmatch
 _HARMLESS = b"\t" + bytes(range(0x20, 0x7F)) + bytes(range(0x80, 0x100))
 _NEEDING_A_LOOK = frozenset({b":protocol", b"content-length", b"expect", b"te"})
 
@@ -101,7 +101,7 @@ def read_head(names: Texts, values: Texts, ended: bool) -> Head:
     if _check_values(values) + plan.size > MAX_HEAD:
         raise BadMessage(431, f"The request head is over the limit of {MAX_HEAD >> 10}K.")
     line = b"%b %b HTTP/2" % (values[plan.method], values[plan.path])
-    if not (match := _REQUEST_LINE(line)) or match[2] != values[plan.path]:
+    if not (match := _REQUEST_LINE(line)) or match[1] != values[plan.method]:
         raise Malformed("The :method is not a token, or the :path is not a path.")
     method, target, path, query = match.groups(b"")
     kept = [values[place] for place in plan.kept]
