@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 from collections.abc import Callable
+from time import monotonic
 from typing import NamedTuple
 
 from prefork.config import Settings
@@ -22,11 +23,18 @@ from prefork.supervisor.templates import Place
 
 _LOOK = 0.5  # between looks at the files. A change counts once two looks agree, as a writer may be half way.
 _PATIENCE = 30.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0  # before files that were refused are tried again
 
 
 class _Found(NamedTuple):
     fingerprint: list[object]
     credentials: Credentials
+
+
+class _Refusal(NamedTuple):
+    why: str
+    pause: float
+    until: float
 
 
 def _find(settings: Settings, place: Place) -> _Found:
@@ -36,20 +44,23 @@ def _find(settings: Settings, place: Place) -> _Found:
     return _Found(fingerprint, credentials.gather(settings, place.directory))
 
 
-def _find_and_try(settings: Settings, place: Place, out_of_date: list[str] | None = None) -> _Found:
+def _try(files: Credentials, place: Place) -> set[str]:
+    """The names of the certificates that are out of date. Raises PreforkError."""
+    command = [*launch.command_for(place.python, "prefork.net.keyring", "check"), json.dumps(files.parts)]
+    output = subprocess.run(command, stdin=files.fd, stdout=subprocess.PIPE, timeout=_PATIENCE)
+    verdict = json.loads(output.stdout or '{"problem": "The TLS files could not be tried."}')
+    if "problem" in verdict:
+        raise PreforkError(verdict["problem"])
+    return {*verdict["out_of_date"]}
+
+
+def _find_and_try(settings: Settings, place: Place, in_use: Credentials) -> _Found:
     """Raises PreforkError."""
     found = _find(settings, place)
     try:
-        command = launch.command_for(place.python, "prefork.net.keyring", "check")
-        command.append(json.dumps(found.credentials.parts))
-        output = subprocess.run(
-            command, stdin=found.credentials.fd, stdout=subprocess.PIPE, timeout=_PATIENCE
-        )
-        verdict = json.loads(output.stdout or '{"problem": "The TLS files could not be tried."}')
-        if "problem" in verdict:
-            raise PreforkError(verdict["problem"])
-        if out_of_date is not None:
-            out_of_date += verdict["out_of_date"]
+        # One certificate that has been left to expire must not hold up a reload, or the renewal of the others.
+        if (stale := _try(found.credentials, place)) and (stale := stale - _try(in_use, place)):
+            raise PreforkError(f"The certificate in {min(stale)} has expired, or is not valid yet.")
     except BaseException:
         os.close(found.credentials.fd)
         raise
@@ -64,7 +75,8 @@ class Renewal:
         self._supervisor = supervisor
         self._on_change = on_change
         self._in_use = _find(supervisor.settings, self._place)  # The first fronts will try these.
-        self._seen = self._tried = self._in_use.fingerprint
+        self._seen = self._in_use.fingerprint
+        self._refusal: _Refusal | None = None  # of the files as they were last seen
         self._for_reload: dict[Release, _Found] = {}
         supervisor.releases.checks.append(self._check_release)
         supervisor.on("reloaded", self._on_reloaded)
@@ -81,14 +93,14 @@ class Renewal:
 
     def _take(self, found: _Found) -> None:
         os.close(self.current.fd)
-        self._in_use, self._tried = found, found.fingerprint
+        self._in_use = found
         self.changes += 1
 
     # At a reload, which fails if the files cannot be used
 
     def _check_release(self, release: Release, place: Place) -> None:
         if credentials.fingerprint(release.settings, place.directory) != self._in_use.fingerprint:
-            self._for_reload[release] = _find_and_try(release.settings, place)
+            self._for_reload[release] = _find_and_try(release.settings, place, self.current)
 
     def _on_reloaded(self, release: Release, failure: str | None) -> None:
         if not (found := self._for_reload.pop(release, None)):
@@ -108,18 +120,17 @@ class Renewal:
 
         def look() -> _Found | None:
             before, self._seen = self._seen, credentials.fingerprint(release.settings, place.directory)
-            if before != self._seen or self._seen == self._tried or supervisor.reloading:
+            if before != self._seen:
+                self._refusal = None
+            if before != self._seen or self._seen == self._in_use.fingerprint or supervisor.reloading:
                 return None
-            self._tried, out_of_date = self._seen, list[str]()
-            found = _find_and_try(release.settings, place, out_of_date)
-            if stale := self._changed(found, out_of_date):
-                os.close(found.credentials.fd)
-                raise PreforkError(f"The certificate in {stale[0]} has expired, or is not valid yet.")
-            return found
+            if self._refusal and monotonic() < self._refusal.until:
+                return None
+            return _find_and_try(release.settings, place, self.current)
 
         def conclude(outcome: _Found | Exception | None) -> None:
             if isinstance(outcome, Exception):
-                logger.error("The TLS files have changed, but the old ones stay in use. %s", outcome)
+                self._refuse(str(outcome))
             elif outcome and release is not supervisor.policy.current:
                 os.close(outcome.credentials.fd)
             elif outcome:
@@ -130,9 +141,10 @@ class Renewal:
 
         errand.run(supervisor.reactor, look, conclude, 2 * _PATIENCE, "They could not be read in time.")
 
-    def _changed(self, found: _Found, names: list[str]) -> list[str]:
-        """One certificate that has been left to expire must not hold up the renewal of the others."""
-        parts = zip(found.credentials.parts, found.fingerprint, strict=True)
-        return [
-            part.name for part, mark in parts if part.name in names and mark not in self._in_use.fingerprint
-        ]
+    def _refuse(self, why: str) -> None:
+        """The same files are tried again: a certificate becomes valid, and a host that was short of memory recovers."""
+        last = self._refusal
+        if not last or last.why != why:
+            logger.error("The TLS files have changed, but the old ones stay in use. %s", why)
+        pause = min(2 * last.pause, _LONGEST_PAUSE) if last else _FIRST_PAUSE
+        self._refusal = _Refusal(why, pause, monotonic() + pause)

@@ -81,6 +81,29 @@ def test_wrong_files_change_nothing_even_for_a_front_that_starts_later(secure, t
     assert name_served(server) == "localhost"
 
 
+def test_a_certificate_that_comes_early_is_taken_up_once_it_is_valid(secure, tmp_path):
+    server = secure("sample:wsgi")
+    issue(
+        tmp_path, "early.test", not_before=datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=3)
+    )
+    until(lambda: name_served(server) == "early.test")
+    assert server.log.count(REFUSED) <= 1
+
+
+def test_a_reload_does_not_put_an_expired_certificate_in_the_place_of_a_good_one(secure, tmp_path):
+    server = secure("sample:wsgi")
+    issue(tmp_path, "old.test", not_after=datetime.datetime(2020, 1, 1))
+    assert not server.reload() and "has expired" in server.log
+    assert name_served(server) == "localhost"
+
+
+def test_a_certificate_that_has_expired_in_use_holds_up_no_reload(secure, tmp_path):
+    issue(tmp_path, not_after=datetime.datetime(2020, 1, 1))
+    server = secure("sample:wsgi")
+    (tmp_path / "cert.pem").touch()
+    assert server.reload()
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
 def test_a_key_that_only_root_can_read_is_renewed(serve, tmp_path):
     issue(tmp_path)
