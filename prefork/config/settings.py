@@ -1,5 +1,6 @@
 """Every setting, declared once. Flags, environment variables, TOML keys and the docs all derive from here."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -221,8 +222,11 @@ class Settings:
         return cls(**{name: value for name, value in known.items() if name in DECLARATIONS})
 
     def behind_front(self) -> "Settings":
-        """For the workers' side of a front's socket pairs. The front closes idle ones, as only it can do safely."""
-        return replace(self, keep_alive=3600.0)
+        """For the workers' side of a front's socket pairs. The front closes idle ones, as only it can do safely.
+
+        It also judges who is too slow: a worker sees a slow reader's progress only in steps, which are far apart.
+        """
+        return replace(self, keep_alive=3600.0, client_timeout=math.inf)
 
 
 DECLARATIONS: dict[str, Declaration] = {each.name: each.metadata["declaration"] for each in fields(Settings)}
