@@ -127,6 +127,11 @@ class _Ride(Relay):
     def on_answer(self, status: int, now: float) -> None:
         self.passed_on.add(self.head)
 
+    def on_body(self, piece: bytes, more: bool) -> None:
+        if piece and self.sent:  # A body that a pair has begun to take is never sent again.
+            self.message = None
+        super().on_body(piece, more)
+
     def on_eof(self) -> None:
         """The worker decides what to make of a client that has closed its side, as it would with no front."""
         self._client_ended = True

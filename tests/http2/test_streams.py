@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 import resource
+import time
 
 import psutil
 import pytest
@@ -206,6 +207,17 @@ def test_the_app_hears_that_the_client_has_left(server, client, path, how):
     server.wait_log("NOTE disconnected", gone + 1)
 
 
+def test_the_front_keeps_no_copy_of_the_uploads_that_it_has_passed_on(serve):
+    server = serve("flowing:app", "--h2c")
+    with connect(server) as client:
+        client.sync()
+        before = (front := holder(server, client)).memory_info().rss
+        for _ in range(120):
+            client.upload(client.begin("/silent", "POST", end=False), bytes(250_000), end=False)
+        client.sync()
+        assert front.memory_info().rss - before < 28 << 20
+
+
 def open_websocket(client, path="/"):
     more = [(":protocol", "websocket"), ("sec-websocket-version", "13"), ("sec-websocket-protocol", "chat")]
     stream = client.begin(path, "CONNECT", *more, end=False)
@@ -269,6 +281,18 @@ def test_slow_streams_expire_but_not_one_that_waits_for_the_app(hasty):
         upload, download = client.begin("/echo", "POST", end=False), client.begin("/bytes?size=1000")
         assert (client.wait(upload).status, client.wait(download).reset) == (408, h2.CANCEL)
         assert (client.replies[events].done, client.goaways) == (False, [])
+
+
+def test_a_slow_reader_that_keeps_up_is_not_dropped_by_the_worker(hasty):
+    """At this rate the front takes nothing from the worker for several times --client-timeout."""
+    with connect(hasty, window=0) as client:
+        reply = client.replies[stream := client.begin("/flood")]
+        for _ in range(35):
+            client.send(window_update(stream, 500))
+            time.sleep(0.1)
+        client.send(window_update(stream, 2 << 20))
+        client.until(lambda: len(reply.body) > 2 << 20 or reply.done)
+        assert reply.reset is None
 
 
 def test_a_client_that_reads_nothing_is_dropped(hasty):
