@@ -157,6 +157,8 @@ class _Ride(Relay):
             super().on_unanswered(upstream, why, arrived)
 
     def on_failure(self, why: str) -> None:
-        """The worker has died or given up, and that has been logged. It has not counted the request."""
+        """A worker that has died or given up has been logged, and has not counted the request."""
+        if self.upstream and not self.upstream.closed:
+            super().on_failure(why)  # Only the front knows that it has refused an answer.
         if not self.request.answering:
             self.passed_on.discard(self.head)

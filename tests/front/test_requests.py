@@ -62,3 +62,18 @@ def test_plain_http_is_redirected_but_for_acme(plain):
     assert client.ask("/.well-known/acme-challenge/token-1_A").text == "proof"
     for trick in ("../../admin", "..", "%2e%2e/x", "a/b"):
         assert client.ask(f"/.well-known/acme-challenge/{trick}").status == 301
+
+
+def test_an_answer_whose_head_is_too_large_is_502_and_the_log_says_why(secure, write):
+    write(
+        "wordy.py",
+        """
+        def app(environ, start_response):
+            start_response("200 OK", [("Set-Cookie", "a=" + "b" * 4000)] * 20)
+            return [b""]
+        """,
+    )
+    server = secure("wordy:app")
+    with connect(server) as client:
+        assert client.ask("/login").status == 502
+    server.wait_log("A request to /login failed: The head of its answer is over the limit of 64K")
