@@ -122,15 +122,12 @@ class _Ride(Relay):
         """Until the body is whole or answered, the request is the front's to count: only it knows why one ends."""
         if not more:
             self.passed_on.add(self.head)
+        if piece and self.sent:  # A body that a pair has begun to take is never sent again.
+            self.message = None
         super().on_body(piece, more)
 
     def on_answer(self, status: int, now: float) -> None:
         self.passed_on.add(self.head)
-
-    def on_body(self, piece: bytes, more: bool) -> None:
-        if piece and self.sent:  # A body that a pair has begun to take is never sent again.
-            self.message = None
-        super().on_body(piece, more)
 
     def on_eof(self) -> None:
         """The worker decides what to make of a client that has closed its side, as it would with no front."""
