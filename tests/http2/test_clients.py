@@ -5,8 +5,8 @@ import random
 import subprocess
 
 import pytest
-from playwright.sync_api import sync_playwright
 
+from tests.jobs.browser import start_browser
 from tests.support import GUARD, need
 
 CONTENT = random.Random(2).randbytes(5_000_000)
@@ -93,14 +93,11 @@ def test_h2load(server, count, flags, path):
 
 @pytest.fixture(scope="module")
 def page(server):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=need("chromium"), args=["--ignore-certificate-errors"]
+    with start_browser("chromium", "--ignore-certificate-errors") as driver:
+        driver.get(f"{server.url}/page")
+        yield lambda function, *arguments: driver.execute_script(
+            f"return ({function})(...arguments)", *arguments
         )
-        page = browser.new_page()
-        page.goto(f"{server.url}/page")
-        yield page
-        browser.close()
 
 
 def test_chromium_holds_many_event_streams_and_still_fetches(server, page):
@@ -112,7 +109,7 @@ def test_chromium_holds_many_event_streams_and_still_fetches(server, page):
         sources.forEach(each => each.close());
         return [performance.getEntriesByType("navigation")[0].nextHopProtocol, digest];
     }"""
-    assert page.evaluate(script) == ["h2", DIGEST]
+    assert page(script) == ["h2", DIGEST]
     server.wait_log("NOTE disconnected", 20)
 
 
@@ -127,12 +124,12 @@ def test_chromium_may_ask_for_much_and_change_its_mind(page):
         const replies = await Promise.all(Array.from({length: 400}, (_, n) => fetch(`/bytes?size=${n}`)));
         return Promise.all(replies.map(async each => (await each.text()).length));
     }"""
-    assert page.evaluate(script) == [*range(400)]
+    assert page(script) == [*range(400)]
 
 
 def test_chromium_gets_an_answer_that_comes_before_the_end_of_its_upload(page):
     script = """async () => (await fetch("/page", {method: "POST", body: new Blob([new Uint8Array(9e6)])})).text()"""
-    assert "flowing" in page.evaluate(script)
+    assert "flowing" in page(script)
 
 
 def test_chromium_opens_a_websocket_on_the_same_connection(page):
@@ -142,4 +139,4 @@ def test_chromium_opens_a_websocket_on_the_same_connection(page):
         socket.onmessage = event => heard.push(event.data.length > 9 ? event.data.length : event.data);
         socket.onclose = event => resolve([socket.protocol, ...heard, event.code, event.wasClean]);
     })"""
-    assert page.evaluate(script) == ["chat", "2", 500000, 4000, True]
+    assert page(script) == ["chat", "2", 500000, 4000, True]

@@ -14,7 +14,7 @@ from tests.support import need, until
 _CHROMIUM = (
     *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
 )
 _FIREFOX = {
     "network.dns.disabled": True,
@@ -30,12 +30,12 @@ _NOTE_ERRORS = """() => {
 }"""
 
 
-def start_browser(name):
+def start_browser(name, *chromium_flags):
     """Both programs are named by path, so Selenium never goes looking for one."""
     if name == "chromium":
         options, kind = webdriver.ChromeOptions(), webdriver.Chrome
         options.binary_location, service = need("chromium"), webdriver.ChromeService(need("chromedriver"))
-        for flag in (*_CHROMIUM, *["--no-sandbox"] * (os.geteuid() == 0)):
+        for flag in (*_CHROMIUM, *chromium_flags, *["--no-sandbox"] * (os.geteuid() == 0)):
             options.add_argument(flag)
     else:
         options, kind = webdriver.FirefoxOptions(), webdriver.Firefox
