@@ -1,5 +1,6 @@
 """The promises over TLS, and the life of a front."""
 
+import asyncio
 import os
 import signal
 import socket
@@ -10,8 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from websockets.exceptions import ConnectionClosed
-from websockets.sync.client import connect as connect_websocket
+from websockets.asyncio.client import connect as connect_websocket
 
 from tests.front.support import FILES, TRUSTING, Gate, connect, issue, metrics, titled
 from tests.http.support import send_until_stalled
@@ -283,10 +283,13 @@ def test_a_stop_closes_a_websocket_with_the_same_code_as_with_no_front(secure, w
         """,
     )
     server = secure("chat:app", "--lifespan", "off")
-    sock = socket.create_connection((server.host, server.port), GUARD)
-    with connect_websocket(f"wss://{server.host}/", ssl=TRUSTING, sock=sock) as websocket:
-        server.signal(signal.SIGTERM)
-        with pytest.raises(ConnectionClosed) as closed:
-            websocket.recv(GUARD)
-    assert closed.value.rcvd.code == 1012
+
+    async def visit():  # The threaded client reads and writes one TLS socket at once, and now and then hangs.
+        sock = socket.create_connection((server.host, server.port), GUARD)
+        async with connect_websocket(f"wss://{server.host}/", ssl=TRUSTING, sock=sock) as websocket:
+            server.signal(signal.SIGTERM)
+            await websocket.wait_closed()
+            return websocket.close_code
+
+    assert asyncio.run(asyncio.wait_for(visit(), GUARD)) == 1012
     server.wait_log("the app heard 1012")
