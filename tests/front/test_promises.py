@@ -289,7 +289,7 @@ def test_a_stop_closes_a_websocket_with_the_same_code_as_with_no_front(secure, w
         async with connect_websocket(f"wss://{server.host}/", ssl=TRUSTING, sock=sock) as websocket:
             server.signal(signal.SIGTERM)
             await websocket.wait_closed()
-            return websocket.close_code
+            return websocket.protocol.close_code
 
     assert asyncio.run(asyncio.wait_for(visit(), GUARD)) == 1012
     server.wait_log("the app heard 1012")
