@@ -153,7 +153,9 @@ class Chaos:
     async def _kill_worker(self, chance: random.Random) -> None:
         if victim := await self._pick(chance, templates=False):
             with suppress(psutil.NoSuchProcess):
-                on_port = any(each.laddr.port == self.server.port for each in victim.net_connections("tcp"))
+                # psutil before 6 has only the shorter name.
+                connections = getattr(victim, "net_connections", None) or victim.connections
+                on_port = any(each.laddr.port == self.server.port for each in connections("tcp"))
                 self._last_kill = perf_counter()
                 self.record.kills[self._last_kill] = victim.pid
                 self.record.events.append((self._last_kill, f"kill -9 {victim.pid}"))

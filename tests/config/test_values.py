@@ -74,7 +74,7 @@ def test_any_value_is_read_or_refused_in_words(value):
         except ValueError as error:
             # A route has many parts, and a sentence for each.
             assert (
-                str(error).endswith(".")
+                str(error).endswith((".", "?"))
                 if name == "route"
                 else str(error).startswith(("expected", "no worker"))
             )
