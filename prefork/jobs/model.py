@@ -153,6 +153,7 @@ class Claim(NamedTuple):
     arguments: str = ""
     key: str | None = None
     waited: float = 0.0  # seconds since the job was due
+    last_error: str | None = None
 
     @property
     def run(self) -> str:
@@ -161,7 +162,10 @@ class Claim(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """How a claim ended. A refund gives the attempt back and leaves the last error in place."""
+    """How a claim ended. A refund gives the attempt back.
+
+    It leaves the last error in place, unless it has an `error` to replace it, or an empty one to clear it.
+    """
 
     id: str
     token: str

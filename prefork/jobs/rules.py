@@ -2,6 +2,9 @@
 
 An attempt is counted when the job is claimed, so a job that kills its worker cannot run for ever.
 It is given back if the job had not begun, or was stopped through no fault of its own.
+
+A job that was running when its worker died is a suspect, and runs next with no other beside it. Only a
+job that was alone is charged for a death. The mark of a suspect is its last error.
 """
 
 import json
@@ -14,7 +17,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from prefork.jobs.errors import InvalidJob
-from prefork.jobs.model import Claim, Outcome
+from prefork.jobs.model import Claim, Outcome, State
 from prefork.jobs.stores.base import RATE_SLACK
 
 Seconds = float | timedelta
@@ -27,6 +30,9 @@ MAX_SECONDS = 1e11
 
 CRASH_ATTEMPTS = 3
 """Runs allowed to a job that sets no `attempts` and whose worker keeps dying; also the default with `retry_on`."""
+
+_DEATH = "The worker "
+"""How a suspect's error begins. That of an exception begins with its type, which has no space in it."""
 
 
 def seconds(name: str, value: Seconds, *, positive: bool = False) -> float:
@@ -142,15 +148,28 @@ def timed_out(claim: Claim, traceback: str | None = None) -> Outcome:
 
 
 def postponed(claim: Claim, after: float | None) -> Outcome:
-    """The job asked to be run again."""
+    """The job asked to be run again. If it was a suspect, it has cleared itself."""
     delay = decode_policy(claim.policy).backoff.after(claim.attempt) if after is None else after
-    return Outcome(claim.id, claim.token, "delayed" if delay else "queued", delay=delay, refund=True)
+    state: State = "delayed" if delay else "queued"
+    return Outcome(
+        claim.id, claim.token, state, error="" if is_suspect(claim) else None, delay=delay, refund=True
+    )
 
 
-def crashed(claim: Claim, error: str) -> Outcome:
-    """The job's worker died. Most likely that was not the job's doing, so it does not back off."""
+def crashed(claim: Claim, how: str, *, alone: bool = True) -> Outcome:
+    """The job's worker died. Most likely that was not the job's doing, so it does not back off.
+
+    `how` completes "The worker …".
+    """
+    error = f"{_DEATH}{how}."
+    if not alone:
+        return returned(claim)._replace(error=error)
     spent = claim.attempt >= (decode_policy(claim.policy).attempts or CRASH_ATTEMPTS)
     return Outcome(claim.id, claim.token, "failed" if spent else "queued", None, error)
+
+
+def is_suspect(claim: Claim) -> bool:
+    return claim.last_error is not None and claim.last_error.startswith(_DEATH)
 
 
 def returned(claim: Claim) -> Outcome:
@@ -158,10 +177,10 @@ def returned(claim: Claim) -> Outcome:
     return Outcome(claim.id, claim.token, "queued", refund=True)
 
 
-def abandoned(claims: list[Claim], error: str) -> list[Outcome]:
+def abandoned(claims: list[Claim], how: str) -> list[Outcome]:
     """A whole host is gone, and with it the knowledge of which of a worker's jobs had begun.
 
     A lone job had. A batch is cut down to its running job within moments, so one that is still
     whole had only just been claimed, and none of it is charged. Nor are jobs that ran side by side.
     """
-    return [crashed(claims[0], error)] if len(claims) == 1 else [returned(claim) for claim in claims]
+    return [crashed(claims[0], how)] if len(claims) == 1 else [returned(claim) for claim in claims]

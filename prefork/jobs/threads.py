@@ -2,7 +2,7 @@
 
 Each job has a thread, and the coroutines of async jobs all run on one loop. The main thread runs no
 job: it claims as many as there are free threads, and hands in what has ended. A page of the journal is
-used again only once its outcome is stored.
+used again only once its outcome is stored. A job that may have killed a worker runs alone: see suspects.py.
 """
 
 import asyncio
@@ -17,11 +17,13 @@ from queue import SimpleQueue
 from types import FrameType
 from typing import Any
 
+from prefork.jobs import rules
 from prefork.jobs.errors import StoreError
 from prefork.jobs.journal import JournalPage
 from prefork.jobs.model import Claim, Outcome
 from prefork.jobs.runner import Runner
 from prefork.jobs.stores.base import POLL
+from prefork.jobs.suspects import WaitingRoom
 
 logger = logging.getLogger("prefork.jobs")
 
@@ -41,6 +43,8 @@ class ThreadedRunner(Runner):
         self._free = list(self._journal.pages)
         self._held: dict[JournalPage, Claim] = {}
         self._ended: dict[JournalPage, Outcome] = {}
+        self._suspects = WaitingRoom(self._limits)
+        self._returned: list[Outcome] = []  # of claims that were not begun, until the store has them
         self._todo: SimpleQueue[tuple[JournalPage, Claim] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._listening = threading.Event()
@@ -61,7 +65,7 @@ class ThreadedRunner(Runner):
             self._todo.put(None)
         for thread in self._threads:
             thread.join()
-        self._leave(list(self._ended.values()))
+        self._leave([*self._ended.values(), *self._returned, *map(rules.returned, self._suspects.claims)])
 
     def on_alarm(self, number: int, frame: FrameType | None) -> None:
         super().on_alarm(number, frame)
@@ -84,19 +88,46 @@ class ThreadedRunner(Runner):
                 if attempt.claim in lost:
                     attempt.stop(now, None)
         ended = dict(self._ended)
-        taking &= not any(each.stopped_at and now - each.stopped_at > RELUCTANT for each in attempts)
-        most = len(self._free) + len(ended) if taking else 0
-        running = [claim.run for page, claim in self._held.items() if page not in ended]
-        batch = self._exchange(list(ended.values()), most, self._tasks, running)
+        running = [claim for page, claim in self._held.items() if page not in ended]
+        if running:
+            self._returned += map(rules.returned, self._suspects.offer(now, leaving=not taking))
+        kept = [*running, *self._suspects.claims]
+        reluctant = any(each.stopped_at and now - each.stopped_at > RELUCTANT for each in attempts)
+        reserved = any(map(rules.is_suspect, kept)) or (running and self._suspects.is_offering(now))
+        most = len(self._free) + len(ended) if taking and not (reluctant or reserved) else 0
+        outcomes = [*ended.values(), *self._returned]
+        batch = self._exchange(outcomes, most, self._tasks, [claim.run for claim in kept])
+        self._returned.clear()
         for page in ended:
             del self._ended[page], self._held[page]
             self._free.append(page)
-        for claim in batch.claims:
-            self._start(claim)
+        self._accept(batch.claims)
+        if taking and self._suspects.claims and not self._held:
+            self._start_suspect()
+            return 0
+        if self._returned:
+            return 0
         if len(batch.claims) == most:
             return POLL
         self._listening.set()
         return POLL if batch.next_due is None else min(batch.next_due, POLL)
+
+    def _accept(self, claims: list[Claim]) -> None:
+        """Jobs that come with a suspect go back, since it would have to wait for them."""
+        has_suspect = any(map(rules.is_suspect, claims))
+        for claim in claims:
+            if has_suspect and rules.is_suspect(claim):
+                self._suspects.admit(claim, time.monotonic())
+            elif has_suspect and self._suspects.can_hand_back(claim):
+                self._returned.append(rules.returned(claim))
+            else:
+                self._start(claim)
+
+    def _start_suspect(self) -> None:
+        claim = next(iter(self._suspects.claims))
+        if not self._store.lost([claim]):  # It may have been cancelled while it waited.
+            self._start(claim)
+        self._suspects.discharge(claim)
 
     def _start(self, claim: Claim) -> None:
         page = self._free.pop()

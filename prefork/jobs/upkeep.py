@@ -120,7 +120,8 @@ class Upkeep:
 
     def _bury(self, worker: WatchedWorker, death: Death) -> None:
         pages, held = worker.journal.read(), self._store.held(worker.terms.worker)
-        last = {page.running: death.outcome(page.running) for page in pages if page.running}
+        running = [page.running for page in pages if page.running]
+        last = {claim: death.outcome(claim, alone=len(running) == 1) for claim in running}
         self._store.exchange(
             account_for(held, [*(each for page in pages for each in page.outcomes), *last.values()])
         )
@@ -165,9 +166,7 @@ class Upkeep:
                 outcomes: list[Outcome] = (
                     [rules.returned(claim) for claim in claims]  # The upgrade was no fault of theirs.
                     if worker.tasks is None
-                    else rules.abandoned(
-                        claims, f"The worker {worker.name} was lost with its host or master."
-                    )
+                    else rules.abandoned(claims, f"{worker.name} was lost with its host or master")
                 )
                 self._store.exchange(outcomes)
             self._store.leave(worker.name)

@@ -55,11 +55,11 @@ class Death(NamedTuple):
     deliberate: bool
     overran: Sequence[str] | None = None
 
-    def outcome(self, claim: Claim) -> Outcome:
-        """Of a job that was running."""
+    def outcome(self, claim: Claim, alone: bool) -> Outcome:
+        """Of a job that was running, alone or beside others."""
         if claim.run in (self.overran or ()):
             return rules.timed_out(claim)
-        return rules.returned(claim) if self.deliberate else rules.crashed(claim, f"The worker {self.how}.")
+        return rules.returned(claim) if self.deliberate else rules.crashed(claim, self.how, alone=alone)
 
 
 class Verdict(NamedTuple):

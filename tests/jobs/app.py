@@ -80,6 +80,13 @@ def suicide(name):
 
 
 @queue.task
+def gated_suicide(name):
+    note(name)
+    pass_gate(name)
+    os._exit(1)
+
+
+@queue.task
 def parent(name):
     child = subprocess.Popen(["sleep", "60"])
     current_job().progress(0, message=f"{os.getpid()} {child.pid}")

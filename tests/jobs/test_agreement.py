@@ -16,7 +16,8 @@ ENDS = [
     *[lambda claim: rules.succeeded(claim, "1")] * 4,
     lambda claim: rules.failed(claim, "Boom"),
     lambda claim: rules.failed(claim, "Boom", final=True),
-    lambda claim: rules.crashed(claim, "Gone"),
+    lambda claim: rules.crashed(claim, "died"),
+    lambda claim: rules.crashed(claim, "died", alone=False),
     lambda claim: rules.postponed(claim, 600),
     rules.returned,
 ]

@@ -7,10 +7,11 @@ import time
 
 import pytest
 
-from prefork.jobs import JobFailed, sleeping
+from prefork.jobs import JobFailed, rules, sleeping
 from prefork.jobs.journal import Journal, Progress
-from prefork.jobs.model import Claim
+from prefork.jobs.model import Claim, Limit
 from prefork.jobs.rules import AttemptPolicy
+from prefork.jobs.suspects import HOLD, WaitingRoom
 from prefork.jobs.watched import GRACE, PATIENCE, Terms, WatchedWorker
 from prefork.process.system import anonymous_file
 from tests.jobs.support import on_sqlite
@@ -82,32 +83,111 @@ def test_a_worker_is_killed_later_while_other_jobs_are_running_in_it():
     assert worker.judge(101 + GRACE) == (True, True, [late])
 
 
-def test_a_stop_lets_all_finish_and_a_crash_reruns_only_the_unfinished(queue, work, runs):
+def test_a_crash_reruns_only_the_unfinished_and_a_stop_hands_back_those_not_begun(queue, work, runs):
     server = work("--threads", 4)
     done, *held = queue.enqueue("quick", "done"), *queue.named("gated").enqueue_many([("a",)] * 3)
     done.wait(GUARD)
     os.kill(runs.pid("a", 3), signal.SIGKILL)
-    runs.pid("a", 6)
+    runs.pid("a", 4)
     server.signal(signal.SIGTERM)
     server.wait_log("Stopping")
     runs.open("a")
     assert server.wait() == 0
     assert [(job.refresh().state, job.attempts) for job in [done, *held]] == [
-        ("complete", 1),
-        *[("complete", 2)] * 3,
+        *[("complete", 1)] * 2,
+        *[("queued", 0)] * 2,
     ]
+
+
+def test_a_job_that_always_kills_its_worker_costs_its_neighbours_nothing(queue, work, runs):
+    guilty = queue.enqueue("gated_suicide", "x")
+    healthy = [queue.named(task).options(attempts=1).enqueue("n") for task in ("gated", "agated")]
+    work("--threads", 4)
+    runs.pid("x"), runs.pid("n", 2)
+    runs.open("x")
+    with pytest.raises(JobFailed, match="The worker"):
+        guilty.wait(GUARD)
+    runs.open("n")
+    assert [job.wait(GUARD) and (job.attempts, job.error) for job in healthy] == [(1, None)] * 2
+    assert runs.names()[3:] == [*["x"] * rules.CRASH_ATTEMPTS, "n", "n"]
+
+
+def suspect(queue, hand, name):
+    """A job that the hand holds, and the outcome that makes it a suspect."""
+    job = queue.enqueue("quick", name)
+    claim = hand.claim(tasks=["quick"])[0]
+    return job, rules.crashed(claim, "died", alone=False)
+
+
+def test_a_suspect_waits_for_an_empty_worker_and_can_be_cancelled_meanwhile(queue, hand, work, runs):
+    (unwanted, first), (wanted, second) = suspect(queue, hand, "unwanted"), suspect(queue, hand, "wanted")
+    queue.enqueue("gated", "long")
+    work("--threads", 4)
+    runs.pid("long")
+    hand.settle(first, second)
+    until(lambda: wanted.refresh().state == "active")
+    unwanted.cancel()
+    assert runs.names() == ["long"]
+    runs.open("long")
+    wanted.wait(GUARD)
+    assert runs.names() == ["long", "wanted"]
+
+
+def test_a_suspect_that_waits_behind_a_long_job_goes_to_an_idle_worker(queue, hand, work, runs):
+    job, crash = suspect(queue, hand, "s")
+    queue.enqueue("gated", "long")
+    work("--threads", 2)
+    runs.pid("long")
+    hand.settle(crash)
+    until(lambda: job.refresh().state == "active")
+    work("--threads", 2)
+    assert (job.wait(GUARD), job.attempts) == ("s", 1)
+    assert runs.pid("s") != runs.pid("long")
+    runs.open("long")
+
+
+def test_a_suspect_is_not_kept_waiting_by_the_jobs_behind_it(queue, hand, work, runs):
+    _, crash = suspect(queue, hand, "s")
+    hand.settle(crash)
+    behind = queue.enqueue("gated", "long")
+    work("--threads", 4)
+    runs.pid("long")
+    runs.open("long")
+    assert (runs.names(), behind.wait(GUARD) and behind.attempts) == (["s", "long"], 1)
+
+
+def test_a_suspect_is_held_for_longer_each_time_and_under_a_rate_until_the_worker_leaves():
+    room = WaitingRoom({"rated": Limit(interval=1)})
+    plain, rated = (Claim(task, "t", task, 1, "") for task in ("plain", "rated"))
+    room.admit(rated, 0)
+    for hold in (HOLD, 2 * HOLD, 4 * HOLD):
+        room.admit(plain, 0)
+        assert [room.offer(now, leaving=False) for now in (hold - 0.1, hold)] == [[], [plain]]
+    assert room.offer(0, leaving=True) == [rated]
+
+
+def test_a_job_is_a_suspect_until_a_run_of_it_ends_with_its_worker_alive(queue, hand):
+    job, crash = suspect(queue, hand, "s")
+    hand.settle(crash)
+    hand.settle(rules.returned(hand.one()))
+    claim = hand.one()
+    assert rules.is_suspect(claim)
+    hand.settle(rules.postponed(claim, 0), crash)
+    assert not rules.is_suspect(hand.one())
+    assert (job.refresh().attempts, job.error) == (1, None)
 
 
 def test_a_keyed_limit_holds_even_for_jobs_that_were_stored_without_their_key(queue, work, runs):
     jobs = [queue.enqueue("per_account", name[0], name) for name in ("a1", "a2", "b1")]
     assert jobs[0].key is None
     work("--threads", 4)
-    runs.pid("a1"), runs.pid("b1")
-    until(lambda: jobs[1].refresh().key)
-    assert queue.waiting_for(jobs[1])[jobs[1].id].reason == "limit"
-    runs.open("a1")
-    runs.pid("a2")
-    assert jobs[0].refresh().done
+    until(lambda: len(runs.names()) == 2 and "b1" in runs.names())
+    first, second = jobs[:2] if "a1" in runs.names() else jobs[1::-1]  # Either may get its key first.
+    until(lambda: second.refresh().key)
+    assert queue.waiting_for(second)[second.id].reason == "limit"
+    runs.open(first.args[1])
+    runs.pid(second.args[1])
+    assert first.refresh().done
 
 
 @on_sqlite

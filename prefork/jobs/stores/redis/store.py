@@ -85,8 +85,9 @@ class RedisStore:
                 arguments,
                 key,
                 now - float(since or serial_of(job_id) / 1e6),
+                error,
             )
-            for job_id, task, attempt, policy, arguments, key, since in rows
+            for job_id, task, attempt, policy, arguments, key, since, error in rows
         ]
         return Batch(claims, None if next_due is False else next_due)
 

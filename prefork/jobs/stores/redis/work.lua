@@ -10,6 +10,8 @@ local function settle(outcomes)
         call('HDEL', hash, 'token')
         call('HSET', hash, 'state', state)
         call('HINCRBY', hash, 'attempts', -1)
+        if problem ~= null then call('HDEL', hash, 'error', 'traceback') end
+        if problem ~= null and problem ~= '' then call('HSET', hash, 'error', problem) end
       elseif state == 'complete' then
         call('HDEL', hash, 'token', 'error', 'traceback')
         call('HSET', hash, 'state', state, 'finished_at', NOW, 'progress', '100', 'result', result)
@@ -144,8 +146,8 @@ end
 -- Claims a line's next job, unless its key turns out to be at its limit.
 local function take(line, worker, token)
   local id, limit, hash = line.id, line.limit, JOB .. line.id
-  local attempts, progress, key, expires_at, run_at, started_at, retried_at =
-    unpack(call('HMGET', hash, 'attempts', 'progress', 'key', 'expires_at', 'run_at', 'started_at', 'retried_at'))
+  local attempts, progress, key, expires_at, run_at, started_at, retried_at, problem =
+    unpack(call('HMGET', hash, 'attempts', 'progress', 'key', 'expires_at', 'run_at', 'started_at', 'retried_at', 'error'))
   local keyed = limit and limit[3] and key
   if keyed and shut_if_full(line.task, key, limit) then
     commit()
@@ -165,7 +167,8 @@ local function take(line, worker, token)
     if keyed then shut_if_full(task, key, limit) end
   end
   local since = math.max(tonumber(run_at) or 0, tonumber(started_at) or 0, tonumber(retried_at) or 0)
-  return { id, task, tonumber(attempts), policy, arguments, key or null, since > 0 and stamp(since) or null }
+  return { id, task, tonumber(attempts), policy, arguments, key or null, since > 0 and stamp(since) or null,
+    problem or null }
 end
 
 local function seconds_until(index)

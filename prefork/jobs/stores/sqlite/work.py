@@ -17,7 +17,8 @@ THE_CLAIM = "serial = ? AND token = ?"
 
 # Rows of a line sort by their first two columns, and the rest is a Claim. ?1 is the token, and ?2 the time.
 _ROW = """SELECT priority, serial, id, ?1, task, attempts + 1, policy, arguments, key,
-    ?2 - max(serial / 1e6, coalesce(run_at, 0), coalesce(started_at, 0), coalesce(retried_at, 0)) FROM records"""
+    ?2 - max(serial / 1e6, coalesce(run_at, 0), coalesce(started_at, 0), coalesce(retried_at, 0)),
+    error FROM records"""
 _LINE = (
     f"{_ROW} INDEXED BY line WHERE key IS NULL AND state = 'queued' AND task = ?3 ORDER BY priority, serial"
 )
@@ -67,6 +68,10 @@ def settle(db: Connection, outcomes: Sequence[Outcome], now: float) -> bool:
                 f" run_at = coalesce(?, run_at), key = coalesce(?, key) WHERE {THE_CLAIM}",
                 (state, run_at, key, serial, token),
             )
+            if error is not None and db.changes():
+                db.execute(
+                    "UPDATE records SET error = ?, traceback = NULL WHERE serial = ?", (error or None, serial)
+                )
         else:
             db.execute(
                 "UPDATE records SET state = ?, token = NULL, finished_at = ?, run_at = coalesce(?, run_at),"
