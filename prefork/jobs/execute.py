@@ -95,12 +95,24 @@ def _after_error(attempt: Attempt, task: Definition, error: BaseException) -> Ou
         timeout = rules.decode_policy(claim.policy).timeout
         overran = timeout and attempt.stopped_at - attempt.began >= timeout
         return rules.timed_out(claim, trace) if overran else rules.returned(claim)
-    if isinstance(error, Retry):
-        return rules.postponed(claim, error.after)
-    if isinstance(error, Fail):
-        return rules.failed(claim, clip(str(error), MAX_ERROR) or summary, trace, final=True)
-    final = task.retry_on is not None and not isinstance(error, task.retry_on)
-    return rules.failed(claim, summary, trace, final=final)
+    errors = _leaves(error)
+    faults = [each for each in errors if not isinstance(each, Retry)]
+    if not faults:
+        waits = [each.after for each in errors if isinstance(each, Retry) and each.after is not None]
+        return rules.postponed(claim, max(waits, default=None))
+    for fault in faults:
+        if isinstance(fault, Fail):
+            return rules.failed(claim, clip(str(fault), MAX_ERROR) or summary, trace, final=True)
+    kinds = task.retry_on
+    hopeful = kinds is None or isinstance(error, kinds) or all(isinstance(each, kinds) for each in faults)
+    return rules.failed(claim, summary, trace, final=not hopeful)
+
+
+def _leaves(error: BaseException) -> list[BaseException]:
+    """What was really raised: a TaskGroup wraps even a single exception in a group."""
+    if isinstance(error, BaseExceptionGroup):
+        return [leaf for each in error.exceptions for leaf in _leaves(each)]
+    return [error]
 
 
 def _describe(error: BaseException) -> tuple[str, str]:

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from prefork.jobs import Backoff, Fail, InvalidJob, JobFailed, Queue, StoreError, current_job, rules
+from prefork.jobs import Backoff, Fail, InvalidJob, JobFailed, Queue, Retry, StoreError, current_job, rules
 from prefork.jobs.model import Claim
 
 JSON = st.recursive(
@@ -237,6 +237,37 @@ def test_a_task_chooses_which_errors_are_worth_another_attempt(inline):
     jobs = [fetch.enqueue(name) for name in errors]
     assert [(job.state, job.attempts) for job in jobs] == [("failed", 4), ("failed", 1), ("failed", 1)]
     assert jobs[2].error == "No such user"
+
+
+@pytest.mark.parametrize(
+    ("errors", "state", "runs", "error"),
+    [
+        ([Retry(), Retry(after=5)], "complete", 4, ""),
+        (
+            [Retry(), TimeoutError(), ExceptionGroup("inner", [Fail("No such user")])],
+            "failed",
+            1,
+            "No such user",
+        ),
+        ([Retry(), TimeoutError()], "failed", 2, "ExceptionGroup"),
+        ([TimeoutError(), KeyError()], "failed", 1, "ExceptionGroup"),
+    ],
+)
+def test_what_is_raised_in_a_task_group_means_what_it_does_outside(inline, errors, state, runs, error):
+    begun = []
+
+    async def throw(exception):
+        raise exception
+
+    @inline.task(attempts=2, retry_on=TimeoutError)
+    async def fan_out():
+        begun.append(True)
+        async with asyncio.TaskGroup() as group:
+            for exception in errors if len(begun) < 4 else ():
+                group.create_task(throw(exception))
+
+    job = fan_out.enqueue()
+    assert (job.state, len(begun), (job.error or "").partition(":")[0]) == (state, runs, error)
 
 
 def test_around_hooks_nest_see_the_error_and_share_the_jobs_context(inline):
