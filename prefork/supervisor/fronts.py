@@ -58,7 +58,7 @@ class Fronts:
         supervisor.on("fork", self._on_fork)
         supervisor.on("draining", lambda _child: self._review_slots())
         supervisor.on("exit", lambda child, _status: self._on_quiet(child))
-        supervisor.on("reloaded", lambda _release, _failure: self._send_terms())
+        supervisor.on("decided", lambda _release, _failure: self._send_terms())
         supervisor.on("op:front-pairs", self._on_pairs)
         supervisor.on("op:front-quiet", lambda child, _message: self._on_quiet(child))
         self._tidy()

@@ -9,6 +9,7 @@ Everything else in the master listens, with `on`:
     op:NAME(child, message)    a message that the loop does not know
     disconnect(child)  its channel has closed; always before its exit
     exit(child, status)        its scoreboard can still be read
+    decided(release, failure or None)    just before `reloaded`, for what must be done before that is announced
 
     started()
     rereading()        a reload has begun; reloading(release) and reloaded(release, failure or None) follow
@@ -265,6 +266,7 @@ class Supervisor:
             case r.Started():
                 self.emit("started")
             case r.Reloaded(release, failure):
+                self.emit("decided", release, failure)
                 if failure == _SUPERSEDED:
                     logger.debug("%s", failure)
                 elif failure:

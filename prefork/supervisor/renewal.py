@@ -79,7 +79,7 @@ class Renewal:
         self._refusal: _Refusal | None = None  # of the files as they were last seen
         self._for_reload: dict[Release, _Found] = {}
         supervisor.releases.checks.append(self._check_release)
-        supervisor.on("reloaded", self._on_reloaded)
+        supervisor.on("decided", self._on_decided)
         supervisor.on("stopped", lambda: os.close(self.current.fd))
         supervisor.reactor.call_later(_LOOK, self._look)
 
@@ -102,7 +102,7 @@ class Renewal:
         if credentials.fingerprint(release.settings, place.directory) != self._in_use.fingerprint:
             self._for_reload[release] = _find_and_try(release.settings, place, self.current)
 
-    def _on_reloaded(self, release: Release, failure: str | None) -> None:
+    def _on_decided(self, release: Release, failure: str | None) -> None:
         if not (found := self._for_reload.pop(release, None)):
             pass
         elif failure:
