@@ -35,6 +35,7 @@ class ReadyQueue:
         self.overload = Overload()
         self.lanes = 1  # how many could each take a request at the same moment
         self.rate = 0.0  # offers that workers take each second, at their recent best
+        self.sheds = True  # or else an overload refuses only those that have left
         self.ended = False
         self._refuse = refuse
         self._ours, self.workers_end = descriptors.socket_pair()
@@ -174,7 +175,7 @@ class ReadyQueue:
         for client in candidates:
             waited = now - client.since
             if waited > longest and not (client.spared or client.left):
-                client.spared = overload.spares(now)
+                client.spared = not self.sheds or overload.spares(now)
             if client in abandoned:
                 self._refuse(client, Cause.CLIENT_LEFT)
             elif waited > timeout:

@@ -54,6 +54,7 @@ class Fronts:
             _FOR_NEWCOMERS,
         )
         self._fronts_desk.speaks_http1 = False
+        self._fronts_desk.queue.sheds = False  # Before a handshake, a refusal could only be a bare reset.
         supervisor.before_drain = self._drain
         supervisor.on("fork", self._on_fork)
         supervisor.on("draining", lambda _child: self._review_slots())

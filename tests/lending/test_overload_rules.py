@@ -196,3 +196,11 @@ def test_order_returns_when_clients_stop_leaving():
     assert overload.regime is Regime.SHEDDING
     overload.review(now=4, oldest=0.4)
     assert overload.regime is Regime.IN_ORDER
+
+
+def test_a_queue_whose_clients_could_not_be_told_why_lets_them_wait(make):
+    world = make(0.02)
+    world.queue.sheds = False
+    world.run(20, 300, lambda: 1)
+    assert set(world.refused) == {"CLIENT_LEFT"}
+    assert len(world.served) >= 0.9 * 100 * 20
