@@ -6,7 +6,6 @@ from prefork.adapters.call import AsgiApp, Call
 from prefork.adapters.tasks import Tasks
 from prefork.adapters.tls import asgi_extension
 from prefork.config import Settings
-from prefork.http.head import PERCENT
 from prefork.server.request import Request
 
 
@@ -24,16 +23,14 @@ class AsgiAdapter:
     def serve(self, request: Request) -> None:
         head, peer = request.head, request.peer
         client, scheme = peer.origin(head)
-        raw_path = head.raw_path
         scope = {
             "type": "http",
             "asgi": {"version": "3.0", "spec_version": "2.3"},
             "http_version": head.version,
             "method": head.method,
             "scheme": scheme,
-            "path": self._root
-            + (head.path() if PERCENT in raw_path else raw_path.decode("utf-8", "replace")),
-            "raw_path": self._raw_root + raw_path,
+            "path": self._root + head.path(),
+            "raw_path": self._raw_root + head.raw_path,
             "query_string": head.query,
             "root_path": self._root,
             "client": client,

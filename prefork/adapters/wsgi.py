@@ -17,7 +17,7 @@ from prefork.adapters.wsgi_socket import ENVIRON_KEY, AppSocket, advise_threads
 from prefork.config import Settings
 from prefork.http.answer import Answer
 from prefork.http.errors import BadResponse
-from prefork.http.head import PERCENT, Layout, is_small
+from prefork.http.head import Layout, is_small
 from prefork.http.memo import Memo
 from prefork.net.backlog import FileRange
 from prefork.net.space import Space
@@ -174,9 +174,7 @@ class WsgiAdapter(BlockingAdapter):
         environ["REQUEST_METHOD"] = head.method
         environ["SERVER_PROTOCOL"] = _PROTOCOLS[head.version]
         environ["RAW_URI"] = environ["REQUEST_URI"] = head.target.decode("latin-1")
-        environ["PATH_INFO"] = (
-            head.path("latin-1") if PERCENT in head.raw_path else head.raw_path.decode("latin-1")
-        )
+        environ["PATH_INFO"] = head.path("latin-1")
         environ["QUERY_STRING"] = head.query.decode("latin-1")
         client, environ["wsgi.url_scheme"] = peer.origin(head)
         if client:
